@@ -37,6 +37,13 @@ def test_a_try_that_cannot_succeed_starts_no_job(tries, monkeypatch):
     lab.wrong(("small cache", "--kv-cache-dtype 'fp8"), "quote")
 
 
+def test_a_setting_that_the_check_does_not_know_gets_its_run():
+    small_cache = slow_service.CAUSES["small cache"]
+    assert slow_service._cannot_help(["--max-num-seqs", "4", "FABRIC=eth0"], small_cache)
+    assert not slow_service._cannot_help(["--block-size", "32"], small_cache)
+    assert not slow_service._cannot_help(["VLLM_CPU_KVCACHE_SPACE=1"], small_cache)
+
+
 @pytest.mark.parametrize(
     ("run", "words"),
     [

@@ -88,7 +88,7 @@ def is_close(value: Any, whole: Any) -> bool:
 
 
 def check_sum(results: list[Any], whole: Any, parts: str, otherwise: str) -> None:
-    """Raise unless every rank has the unsplit result. `parts` are what the ranks share out."""
+    """Raise unless every rank has the unsplit result. `parts` are what the ranks divide."""
     import torch
 
     ranks = len(results)

@@ -1,6 +1,8 @@
-"""Starting the server that a learner's `vllm serve` line describes."""
+"""Starting the server that a learner's `vllm serve` line describes, and measuring a server."""
 
+import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +37,15 @@ def read_line(answer: object, engine: Engine) -> tuple[_shell.Call, vllm.Options
         raise NotYet(f"{error} What did the shell make of that value?") from error
 
 
+def client_of(socket: Path) -> httpx.Client:
+    return httpx.Client(
+        transport=httpx.HTTPTransport(uds=str(socket)),
+        base_url="http://localhost",
+        trust_env=False,
+        timeout=_REQUEST_TIMEOUT_S,
+    )
+
+
 @contextmanager
 def running(
     call: _shell.Call, machine_flags: Sequence[str], engine: Engine, log: Path
@@ -51,13 +62,7 @@ def running(
             server.wait_until_ready()
         except ShardlabError as error:
             raise NotYet(f"{error}\nWhich of your flags does that point to?") from error
-        transport = httpx.HTTPTransport(uds=str(socket))
-        with httpx.Client(
-            transport=transport,
-            base_url="http://localhost",
-            trust_env=False,
-            timeout=_REQUEST_TIMEOUT_S,
-        ) as client:
+        with client_of(socket) as client:
             yield client
     except httpx.HTTPError as error:
         raise NotYet(
@@ -67,6 +72,24 @@ def running(
         server.stop()
 
 
-def complete(client: httpx.Client, prompt: str, tokens: int) -> None:
+def complete(client: httpx.Client, prompt: str | list[int], tokens: int) -> None:
     request = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True}
     client.post("/v1/completions", json=request).raise_for_status()
+
+
+def complete_together(
+    client: httpx.Client, prompts: Sequence[str | list[int]], tokens: int
+) -> None:
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        requests = [pool.submit(complete, client, prompt, tokens) for prompt in prompts]
+        for request in requests:
+            request.result()
+
+
+def metrics_page(client: httpx.Client) -> str:
+    return client.get("/metrics").raise_for_status().text
+
+
+def metric(page: str, name: str) -> float:
+    """The sum over all replicas."""
+    return sum(map(float, re.findall(rf"(?m)^vllm:{name}\b.* (\S+)$", page)))

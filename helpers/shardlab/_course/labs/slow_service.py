@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from shardlab._course.connection import Cluster
 from shardlab._knowledge.models import files, of_lessons
 from shardlab._tools.cluster import Job
 
-from . import _shell
+from . import _servers, _shell
 from ._lab import NotYet, parts, text
 
 USERS = 16
@@ -32,7 +31,7 @@ METRICS = _shell.LOGS / "slow-job.metrics"
 CURED_LOG = _shell.LOGS / "cured-job.log"
 _MOST_WAITING = 0.5  # the time in the queue, as a share of the time to answer
 _MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
-_REQUEST_TIMEOUT_S = 600
+_CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*=[^,]*")
 
 
@@ -68,9 +67,6 @@ class _Run:
     page: str  # of metrics
     slow_mb: float  # sent over the slow network
 
-    def metric(self, name: str) -> float:
-        return sum(map(float, re.findall(rf"(?m)^vllm:{name}\b.* (\S+)$", self.page)))
-
 
 _puzzles: list[tuple[str, _Run]] = []  # the latest cause and its run, if there is one
 
@@ -84,46 +80,29 @@ def _sent_on_slow_network(site: Cluster, job: Job) -> float:
     return int(row[1].split()[8]) / 1e6 if row else 0
 
 
-def _ask_together(client: httpx.Client) -> None:
-    def ask(user: int) -> None:
-        prompt = [user + 1] * PROMPT_TOKENS  # no two share a prefix
-        request = {"prompt": prompt, "max_tokens": ANSWER_TOKENS, "ignore_eos": True}
-        client.post("/v1/completions", json=request).raise_for_status()
-
-    with ThreadPoolExecutor(USERS) as pool:
-        list(pool.map(ask, range(USERS)))
-
-
 def _submit(site: Cluster, words: list[str]) -> Job:
     variables = dict(word.split("=", 1) for word in words if _VARIABLE.fullmatch(word))
     flags = [word for word in words if not _VARIABLE.fullmatch(word)]
     exported = "".join(f",{name}={value}" for name, value in variables.items())
     command = ["sbatch", "--nodes=2", f"--export=ALL,VLLM_LOG_STATS_INTERVAL=1{exported}"]
     command += [str(COURSE / "slurm/serve.sbatch"), str(files.fetch(of_lessons.SPLIT_MODEL))]
-    with contextlib.redirect_stdout(io.StringIO()):  # the command would show the cause
-        return site.submit([*command, *site.flags, "--dtype", "float32", *flags])
+    return site.submit([*command, *site.flags, "--dtype", "float32", *flags])
 
 
-def _run(site: Cluster, words: list[str], log: Path) -> _Run:
-    """Start the job with these settings, and measure it. The job never outlives the call."""
+def _measure(site: Cluster, job: Job, log: Path) -> _Run:
+    """Send the users' requests to the job, and end it."""
     _shell.LOGS.mkdir(exist_ok=True)
-    job = _submit(site, words)
+    prompts = [[user + 1] * PROMPT_TOKENS for user in range(USERS)]  # no two share a prefix
     print("The job is starting, which takes a minute or two.", flush=True)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             job.wait_until_ready(poll_s=connection.poll_s(site))
-        transport = httpx.HTTPTransport(uds=str(job.connect()))
-        with httpx.Client(
-            transport=transport,
-            base_url="http://localhost",
-            trust_env=False,
-            timeout=_REQUEST_TIMEOUT_S,
-        ) as client:
+        with _servers.client_of(job.connect()) as client:
             sent_before = _sent_on_slow_network(site, job)
             started = time.monotonic()
-            _ask_together(client)
+            _servers.complete_together(client, prompts, ANSWER_TOKENS)
             seconds = time.monotonic() - started
-            page = client.get("/metrics").raise_for_status().text
+            page = _servers.metrics_page(client)
         return _Run(seconds, page, _sent_on_slow_network(site, job) - sent_before)
     finally:
         with contextlib.suppress(FileNotFoundError):  # it was interrupted in the queue
@@ -140,7 +119,9 @@ def _has_slow_network(site: Cluster) -> bool:
 
 def with_cause(cause: str, site: Cluster) -> None:
     _puzzles.clear()
-    run = _run(site, shlex.split(CAUSES[cause].settings), LOG)
+    with contextlib.redirect_stdout(io.StringIO()):  # the command would show the cause
+        job = _submit(site, shlex.split(CAUSES[cause].settings))
+    run = _measure(site, job, LOG)
     METRICS.write_text(run.page)
     _puzzles.append((cause, run))
     print(
@@ -157,6 +138,16 @@ def slow_job(site: Cluster) -> None:
     with_cause(random.choice(causes), site)
 
 
+def _cannot_help(words: list[str], cause: _Cause) -> bool:
+    """Whether we know that no setting here touches the cause. Any other setting gets its run."""
+    known = "|".join([_CURES_NOTHING, *(other.cures for other in CAUSES.values())])
+    for word in words:
+        is_setting = word.startswith("-") or _VARIABLE.fullmatch(word)
+        if is_setting and (re.search(cause.cures, word) or not re.search(known, word)):
+            return False
+    return True
+
+
 def _words_of(cure: object, cause: _Cause) -> list[str]:
     line = text(cure, "your variables and flags")
     try:
@@ -166,7 +157,7 @@ def _words_of(cure: object, cause: _Cause) -> list[str]:
     first = next((word for word in words if not _VARIABLE.fullmatch(word)), "-")
     if not first.startswith("-"):
         raise NotYet(f"{first!r} is neither NAME=VALUE nor a flag. What do you want to change?")
-    if not re.search(cause.cures, line):
+    if _cannot_help(words, cause):
         raise NotYet(
             "Your name is right, but your cure does not change what causes it. "
             f"Which setting in {LOG} leads to it?"
@@ -181,16 +172,16 @@ def _check_cured(run: _Run) -> None:
             f"{result} The job still sent {run.slow_mb:.0f} MB over the slow network. "
             "Which network is faster, and which layout sends less?"
         )
-    preemptions = run.metric("num_preemptions_total")
+    preemptions = _servers.metric(run.page, "num_preemptions_total")
     if preemptions:
         raise NotYet(
             f"{result} There were still {preemptions:.0f} preemptions. "
             f"How many tokens must the cache hold for {USERS} users, in whole blocks?"
         )
-    answering_s = run.metric("request_inference_time_seconds_sum")
+    answering_s = _servers.metric(run.page, "request_inference_time_seconds_sum")
     if not answering_s:
         raise NotYet("The server's metrics are empty. Did one of your flags switch them off?")
-    waiting = run.metric("request_queue_time_seconds_sum") / answering_s
+    waiting = _servers.metric(run.page, "request_queue_time_seconds_sum") / answering_s
     if waiting > _MOST_WAITING:
         raise NotYet(
             f"{result} Users still waited in the queue for {waiting:.1f} times as long as their "
@@ -211,7 +202,8 @@ def judge(answer: object, site: Cluster) -> str:
     words = _words_of(cure, CAUSES[name])
     connection.check_open(site)
     try:
-        cured = _run(site, shlex.split(CAUSES[name].settings) + words, CURED_LOG)
+        job = _submit(site, shlex.split(CAUSES[name].settings) + words)
+        cured = _measure(site, job, CURED_LOG)
     except (ShardlabError, httpx.HTTPError) as error:
         raise NotYet(
             f"With your cure, the job failed. {error}\nWhich of your settings does that point to?"

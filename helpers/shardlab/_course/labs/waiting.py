@@ -1,8 +1,6 @@
 """Lesson 09: meet a target for the time in the queue, judged from the server's metrics."""
 
-import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import httpx
@@ -44,20 +42,13 @@ def _check_line(call: _shell.Call, batch: int | None) -> None:
 
 
 def _mean_seconds(stage: str, before: str, after: str) -> float:
-    pattern = rf"(?m)^vllm:request_{stage}_time_seconds_sum\b.* (\S+)$"
-    earlier, later = (sum(map(float, re.findall(pattern, page))) for page in (before, after))
-    return (later - earlier) / USERS
+    name = f"request_{stage}_time_seconds_sum"
+    return (_servers.metric(after, name) - _servers.metric(before, name)) / USERS
 
 
 def _page_after(client: httpx.Client, users: int, tokens: int) -> str:
-    with ThreadPoolExecutor(users) as pool:
-        requests = [
-            pool.submit(_servers.complete, client, f"Story number {user}:", tokens)
-            for user in range(users)
-        ]
-        for request in requests:
-            request.result()
-    return client.get("/metrics").raise_for_status().text
+    _servers.complete_together(client, [f"Story number {user}:" for user in range(users)], tokens)
+    return _servers.metrics_page(client)
 
 
 def _waiting_time(before: str, after: str) -> str:
