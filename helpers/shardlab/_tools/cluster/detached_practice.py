@@ -64,7 +64,8 @@ def stop() -> bool:
 def instructions(cluster: Practice) -> str:
     shardlab = shlex.quote(str(Path(sys.executable).with_name("shardlab")))
     script = str(COURSE / "slurm/serve.sbatch")
-    submit = shlex.join(["sbatch", "--nodes=2", script, SMALL_MODEL, *vllm.cpu_options().flags()])
+    flags = vllm.cpu_options().flags()
+    submit = shlex.join(["sbatch", "--nodes=2", script, SMALL_MODEL, *flags])
     return f"""\
 Use it from this shell:
   export PATH="{cluster.commands}:$PATH"
@@ -75,5 +76,7 @@ Watch the job, which takes a minute or two. When it is ready, its log has a comm
   grep -A1 -E '^(READY|FAILED)' serve-*.log
 Or let shardlab do all that:
   {shardlab} serve {SMALL_MODEL} --site practice --nodes 2
+For a script of your own, such as lesson 07's, set the model and the flags that a CPU needs:
+  export MODEL={SMALL_MODEL} FLAGS={shlex.quote(" ".join(flags))}
 End the cluster, with all its jobs:
   {shardlab} practice stop"""
