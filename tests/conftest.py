@@ -11,7 +11,14 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).resolve().parents[1]
-LESSON_TESTS = ("test_lessons.py", "test_further_lessons.py")
+LONGEST_FILES = (
+    "test_recovery.py",
+    "test_released_lessons.py",
+    "test_lessons.py",
+    "test_further_lessons.py",
+    "test_without_namespaces.py",
+    "test_recipes.py",
+)
 POLL_INTERVAL_S = 0.1
 # A practice cluster numbers its jobs from the clock, starting below JOB_IDS_PER_RANGE.
 JOB_IDS_PER_RANGE = 10_000_000
@@ -39,9 +46,12 @@ def pytest_collection_modifyitems(items):
         return
     full_files = {item.path for item in items if item.get_closest_marker("full")}
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    ranks = {name: rank for rank, name in enumerate(reversed(LONGEST_FILES), start=1)}
 
     def expected_length(item):
-        return item.path.name in LESSON_TESTS, item.path in full_files, item.path in slow_files
+        is_slow = item.path in full_files or item.path in slow_files
+        rank = ranks.get(item.path.name, 0) if is_slow else 0
+        return rank, item.path in full_files, item.path in slow_files
 
     items.sort(key=expected_length, reverse=True)  # the order within a file stays
 
