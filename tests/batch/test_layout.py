@@ -1,4 +1,4 @@
-"""How the GPUs are shared out."""
+"""How the GPUs are divided."""
 
 import json
 

@@ -267,7 +267,7 @@ def test_a_local_folder_is_planned_here_and_looked_for_on_the_pvc(tmp_path, cont
         ("--format knative --tp 3", "impossible"),
         ("--format knative --tp 8 --pp 2", "--format lws"),
         ("--format lws --tp 16", "--pp"),
-        ("--format lws --pp 3 --pods 2", "shared out"),
+        ("--format lws --pp 3 --pods 2", "divided evenly"),
         ("--format lws --max-replicas 2", "not autoscaled"),
         ("--format runai --pp 2 --max-replicas 2", "not autoscaled"),
         ("--format runai --replicas 3 --max-replicas 2", "below"),

@@ -63,7 +63,7 @@ EXERCISES = {
         mistakes=[
             (
                 [1, 2, 4, 7],
-                "7 divides the 28 heads, but 4 KV heads can be neither shared out nor copied "
+                "7 divides the 28 heads, but 4 KV heads can be neither divided nor copied "
                 "evenly over 7.",
             ),
             (

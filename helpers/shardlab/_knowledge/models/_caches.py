@@ -24,7 +24,7 @@ class KeysAndValues(NamedTuple):
     def tp_problem(self, tp: int) -> str | None:
         if self.heads % tp == 0 or tp % self.heads == 0:
             return None
-        return f"{self.heads} KV heads can be neither shared out among {tp} GPUs nor copied evenly"
+        return f"{self.heads} KV heads can be neither divided among {tp} GPUs nor copied evenly"
 
 
 class Latent(NamedTuple):
@@ -70,7 +70,7 @@ class State(NamedTuple):
             return None
         return (
             f"{self.heads} recurrent heads in {self.groups} groups "
-            f"cannot be shared out among {tp} GPUs"
+            f"cannot be divided evenly among {tp} GPUs"
         )
 
 

@@ -177,7 +177,7 @@ class Shape:
     def tp_problem(self, tp: int) -> str | None:
         """Why vLLM would refuse this tensor-parallel size, or None."""
         if self.heads % tp != 0:
-            return f"{self.heads} attention heads cannot be shared out among {tp} GPUs"
+            return f"{self.heads} attention heads cannot be divided evenly among {tp} GPUs"
         problems = [cache.tp_problem(tp) for cache in self._caches]
         problems += [self._split_problem(tensor, tp) for tensor in self._distinct_tensors]
         problems.append(self._expert_problem(tp))

@@ -63,7 +63,7 @@ def _obstacles_of_spread_experts(scenario: Scenario, plan: Plan) -> Iterator[str
         )
     elif plan.replicas % plan.nodes:
         yield (
-            f"{plan.replicas} replicas cannot be shared out evenly among {plan.nodes} nodes. "
+            f"{plan.replicas} replicas cannot be divided evenly among {plan.nodes} nodes. "
             "Change --replicas or --gpus-per-node."
         )
 

@@ -14,7 +14,7 @@ from ._result import Plan
 from ._scenario import Scenario
 from ._workload import Workload
 
-Goal = Literal["fewest GPUs", "throughput", "speed", "fewest GPU-hours"]
+Goal = Literal["fewest GPUs", "throughput", "fewest GPU-hours"]
 
 WORKING_CONTEXT = 4096  # where the context is left to the engine, a layout must hold this much
 OWN_CODE = (
@@ -266,5 +266,5 @@ def fastest(workload: Workload, gpus: int | None) -> Layout | None:
     if found is None:
         return None
     workload = workload.with_scenario(_ranking.for_layout(workload.scenario, found))
-    chosen_for: Goal = "speed" if gpus else "fewest GPU-hours"
+    chosen_for: Goal | None = None if gpus else "fewest GPU-hours"
     return _layout(workload, found.tp, found.pp, found.replicas, chosen_for)

@@ -21,6 +21,11 @@ class Load:
         return self.input_tokens + self.output_tokens
 
     @property
+    def tokens_halfway(self) -> float:
+        """A running request's mean length."""
+        return self.input_tokens + self.output_tokens / 2
+
+    @property
     def at_once(self) -> int | None:
         """The most requests that are sent and not yet answered."""
         return min(filter(None, (self.concurrency, self.rows)), default=None)

@@ -56,7 +56,9 @@ def _replicas_per_node(replicas: int, nodes: int) -> int:
     way_out = "Make --replicas a multiple of --nodes"
     if replicas < nodes:
         way_out = f"{_ONE_JOB_EACH}, or use fewer nodes"
-    raise InputError(f"{replicas} replicas cannot be shared out among {nodes} nodes. {way_out}.")
+    raise InputError(
+        f"{replicas} replicas cannot be divided evenly among {nodes} nodes. {way_out}."
+    )
 
 
 def fill_nodes(

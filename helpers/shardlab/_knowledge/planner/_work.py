@@ -88,10 +88,10 @@ def _messages(scenario: Scenario, plan: Plan) -> tuple[Messages, ...]:
 def _in_flight(scenario: Scenario, plan: Plan, load: Load) -> tuple[float, str | None]:
     """How many requests one replica works on, and what stops it from taking more."""
     default_requests, step_tokens = _overhead.batch_limits(scenario)
-    halfway = load.input_tokens + load.output_tokens / 2
     cache = plan.cache_gib_per_gpu * GIB * plan.pp
+    request = _cache.held_at(scenario, load.tokens_halfway, plan.tp)
     limits: dict[str | None, float] = {
-        "the size of the KV cache": cache / _cache.held_at(scenario, halfway, plan.tp),
+        "the size of the KV cache": cache / request,
         "--max-num-seqs": plan.max_num_seqs or default_requests,
         # A step has a token for each request, and their part of the next prompts.
         "--max-num-batched-tokens": plan.pp * step_tokens * load.output_tokens / load.tokens,
@@ -99,14 +99,13 @@ def _in_flight(scenario: Scenario, plan: Plan, load: Load) -> tuple[float, str |
     if load.at_once:
         limits = {None: load.at_once / plan.replicas, **limits}
     lowest = min(limits, key=limits.__getitem__)
-    if limits[lowest] < 1:  # a replica that has a request works on a whole one
-        return 1, lowest if load.at_once is None or load.at_once > plan.replicas else None
-    return limits[lowest], lowest
+    if load.at_once and load.at_once <= plan.replicas:
+        return 1, None  # each request has a replica to itself
+    return max(1, limits[lowest]), lowest  # a replica works on at least one whole request
 
 
 def of(scenario: Scenario, plan: Plan, load: Load) -> Work:
     ranks = scenario.ranks(plan.tp, plan.replicas)
-    halfway = load.input_tokens + load.output_tokens / 2
     requests, held_back_by = _in_flight(scenario, plan, load)
     return Work(
         load=load,
@@ -115,7 +114,7 @@ def of(scenario: Scenario, plan: Plan, load: Load) -> Work:
         stages=plan.pp,
         weights=scenario.weights.one_pass(ranks, _gpus.formats_at_double_speed(scenario.gpu)),
         replicas_at_experts=ranks.replicas,
-        cache_bytes=_cache.read_at(scenario, halfway, plan.tp),
+        cache_bytes=_cache.read_at(scenario, load.tokens_halfway, plan.tp),
         attention_flops=_attention_flops(scenario, load.input_tokens, plan.tp),
         messages=_messages(scenario, plan),
         requests=requests,

@@ -1,4 +1,4 @@
-"""This machine's devices, shared out among replicas of the model as the planner advises."""
+"""This machine's devices, divided among replicas of the model as the planner advises."""
 
 import math
 import os

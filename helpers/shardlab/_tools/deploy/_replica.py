@@ -89,7 +89,7 @@ def _layout(
 def _check_pods(layout: planner.Layout, pods: int, node_gpus: int) -> None:
     if layout.pp % pods:
         raise InputError(
-            f"{layout.pp} pipeline stages cannot be shared out among {pods} pods. "
+            f"{layout.pp} pipeline stages cannot be divided evenly among {pods} pods. "
             "Change --pp or --pods."
         )
     if layout.gpus // pods > node_gpus:
