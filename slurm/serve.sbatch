@@ -1,16 +1,18 @@
 #!/bin/bash
+# template: block usage
 # Serve one model with vLLM on one node or many: tensor parallel inside each node, pipeline parallel across them.
 #
-# template: block usage
 #   sbatch --account=ACCOUNT --partition=PARTITION --nodes=2 --gpus-per-node=4 serve.sbatch MODEL [vllm serve flags]
-# template: endblock
 #
 # Download the model first. Success is a line starting READY in serve-JOBID.log, followed by commands that reach the
 # server. Stop it with scancel. However the job ends, the last line of its log says why.
+# template: endblock
 
 # --- 1. What to ask Slurm for, and what the job does. Options on the sbatch command line override the request.
+# template: block names
 #SBATCH --job-name=vllm-serve
 #SBATCH --output=serve-%j.log
+# template: endblock
 #SBATCH --no-requeue
 #SBATCH --ntasks-per-node=1
 # template: block request
@@ -86,6 +88,10 @@ settings() {
     LEASE_TIMEOUT_S=${LEASE_TIMEOUT_S:-300}
 }
 
+# template: block client
+# To use the server inside this job, define a function `client` here. It gets $SOCKET, and the job ends when it does.
+# template: endblock
+
 # --- 3. The steps that main and rank call. You need not read on.
 
 # The job's state. Programs read the last line that starts with STATE, and people read the sentences.
@@ -133,9 +139,22 @@ fail() {  # CAUSE SENTENCE
     exit 1
 }
 
+this_job() {  # one task of an array has the array's own number, which would name all tasks
+    if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
+        echo "${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID:?}"
+    else
+        echo "${SLURM_JOB_ID:-}"
+    fi
+}
+
+on_time_warning() {  # for #SBATCH --signal=B:USR1
+    set_ending stopped time-limit "the job is near its time limit, so it has stopped early."
+    exit 0
+}
+
 on_cancel() {
     set_ending stopped cancelled "the job was cancelled."
-    if [[ $(squeue -h -t all -j "${SLURM_JOB_ID:-}" -o %r) == TimeLimit ]]; then
+    if [[ $(squeue -h -t all -j "$(this_job)" -o %r) == TimeLimit ]]; then
         set_ending stopped time-limit "the job reached its time limit. Ask for more with --time."
     fi
     exit 143
@@ -174,6 +193,7 @@ load_settings() {
     else
         trap print_ending EXIT
         trap on_cancel TERM INT
+        trap on_time_warning USR1
         set_ending failed set-up "the site's set_up, in this script's settings, went wrong. See above."
         run_strictly set_up
         set_ending failed settings "a path in this script's settings has a variable that is not set. See above."
@@ -333,6 +353,7 @@ check_programs() {
         command -v "$program" >/dev/null ||
             fail program-missing "$program is not on PATH. Load its module, or activate its environment."
     done
+    if declare -F check_client >/dev/null; then check_client; fi
 }
 
 # The layout, and where the ranks meet.
@@ -397,10 +418,13 @@ make_private_socket() {  # any user of a node can reach a port, but only you can
 }
 
 clean_up() {  # however the job ends, leave nothing behind, and say why
-    trap '' TERM INT
+    trap '' TERM INT USR1
     set +e
+    if kill "${client_pid:-}" 2>/dev/null; then  # before the server, so that it sees no failures
+        timeout 20 tail --pid="$client_pid" -s 0.1 -f /dev/null || kill -KILL "$client_pid"
+    fi
     if kill -0 "${srun_pid:-}" 2>/dev/null; then
-        scancel --signal=TERM "$SLURM_JOB_ID" 2>/dev/null  # reaches the ranks, not this script
+        scancel --signal=TERM "$(this_job)" 2>/dev/null  # reaches the ranks, not this script
         if ! timeout 5 tail --pid="$srun_pid" -s 0.1 -f /dev/null; then
             kill "$srun_pid"
             sleep 1
@@ -708,8 +732,13 @@ watch_until_the_end() {
     done
     local checked_at=$SECONDS active_at=$SECONDS alive_at=$SECONDS counters='' answers=0
     read_counters || true
+    if declare -F client >/dev/null; then
+        client &
+        client_pid=$!
+    fi
     while true; do
         fail_if_a_rank_ended
+        stop_if_client_ended
         stop_if_lease_ended
         sleep 1
         if ((SECONDS - checked_at > interval_s)); then
@@ -719,6 +748,13 @@ watch_until_the_end() {
             stop_if_idle
         fi
     done
+}
+
+stop_if_client_ended() {
+    if [[ -z ${client_pid:-} ]] || kill -0 "$client_pid" 2>/dev/null; then return 0; fi
+    wait "$client_pid" || fail client "the job's client ended with status $?. Its own lines, above, say why."
+    set_ending stopped client-done "the work is done."
+    exit 0
 }
 
 read_counters() {  # sets counters, which change whenever vLLM takes a step; they are empty with --disable-log-stats

@@ -37,6 +37,9 @@ class EchoHandler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.path.startswith("/v1/"):
+            self.reply(404, "")
+            return
         if "prompt" in body:
             prompt = body["prompt"]
             choice = {"text": prompt}

@@ -34,7 +34,7 @@ SAVED = {
     "joined.csv": JOINED.encode(),
     "german.csv": GERMAN.encode(),
     "spaces.csv": 'id, PROMPT\n1, "A café, really?"\n2, "Say ""hi"";\nthen stop"'.encode(),
-    "one column.csv": 'prompt\nA café, really?\n\n"Say ""hi"";\nthen stop"\n'.encode(),
+    "one column.csv": 'prompt\nA café, really?\n"Say ""hi"";\nthen stop"\n'.encode(),
     "pandas.csv": CSV.replace("id,prompt", ",Question").encode(),
     "unicode text.txt": TSV.encode("utf-16"),
     "plain.jsonl": JSONL.encode(),
@@ -150,7 +150,8 @@ def test_a_workbook(run):
     book.save("in.xlsx")
     assert run(source="in.xlsx") == 1
     assert list(run.rows[0].values())[:4] == [PROMPTS[1], "2026-01-02", "007", PROMPTS[1]]
-    assert "spreadsheet error" in run.rows[1]["error"]
+    assert run.rows[1]["finish_reason"] == "skipped"
+    assert "spreadsheet error" in run.rows[2]["error"]
 
     book.create_sheet("More").append(["prompt"])
     book["More"].append(['="a"&"b"'])

@@ -104,20 +104,22 @@ def test_the_lock_holds_where_the_file_system_has_no_flock(run, halfway, monkeyp
 @pytest.mark.parametrize(
     ("free_bytes", "max_requests"),
     [
-        pytest.param(3000, 64, id="while saving answers"),
-        pytest.param(6200, 60, id="while writing the output"),
+        pytest.param(9000, 64, id="while saving answers"),
+        pytest.param(15000, 60, id="while writing the output"),
     ],
 )
 def test_a_full_disk(run, server, command, free_bytes, max_requests):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, free_bytes))
 
+    prompts = [prompt + "." * 100 for prompt in PROMPTS]  # so the output is the largest file
+    Path("in.txt").write_text("\n".join(prompts))
     done = subprocess.run(command, preexec_fn=limit_file_size, capture_output=True, text=True)
     assert done.returncode == 1
     assert not Path("out.jsonl").exists()
     assert "make room" in done.stderr.splitlines()[-1]
     assert run() == 0
-    assert run.responses == PROMPTS
+    assert run.responses == prompts
     assert len(server.seen) <= max_requests
 
 

@@ -41,9 +41,12 @@ _parser = parser  # the tests of what was released use this name
 
 def _split_off_vllm_flags(words: list[str]) -> tuple[list[str], list[str]]:
     """Our own words, and those after `--`, which some subcommands pass on to vLLM."""
-    if "--" not in words or words[0] not in _WITH_VLLM_FLAGS:
+    if "--" not in words:
         return words, []
     dashes = words.index("--")
+    has_site = any(word.partition("=")[0] == "--site" for word in words[:dashes])
+    if words[0] not in _WITH_VLLM_FLAGS and not (words[0] == "batch" and has_site):
+        return words, []
     return words[:dashes], words[dashes + 1 :]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardlab._basics.errors import ShardlabError
 
+from . import _batch_job
 from ._common import Commands, tokens
 from ._reach import address_of
 
@@ -23,6 +24,9 @@ def _on_sigterm(*_: object) -> None:
 def _batch(source: str, output: str, **options: Any) -> int:
     if sys.platform == "win32":
         raise ShardlabError("shardlab batch needs Linux or macOS. On Windows, run it in WSL 2.")
+    if "site" in options:
+        return _batch_job.submit(source, output, **options)
+    _batch_job.refuse_options_of_a_job(options)
     from shardlab._tools import batch
 
     previous_handler = signal.signal(signal.SIGTERM, _on_sigterm)
@@ -54,21 +58,24 @@ def add_to(commands: Commands) -> None:
     parser = commands.add_parser(
         "batch",
         help="answer a file of prompts; the same command resumes",
-        usage="shardlab batch IN OUT (--model MODEL | --server ADDRESS) [options]",
+        usage="shardlab batch IN OUT (--model MODEL | --server ADDRESS) [--site NAME] [options]",
         argument_default=argparse.SUPPRESS,
-        epilog="Exit status: 0 if every row was answered, 1 if some were not, 2 for bad input.",
+        epilog="Exit status: 0 if no row failed, 1 if some did, 2 for bad input.",
     )
     parser.set_defaults(run=_batch)
     parser.add_argument(
-        "source", metavar="IN", help="JSONL, CSV, TSV, xlsx, or text with one prompt a line"
+        "source",
+        metavar="IN",
+        help="JSONL, CSV, TSV, xlsx, Parquet, or text with one prompt a line",
     )
-    parser.add_argument("output", metavar="OUT", help="ending in .jsonl, .csv or .tsv")
+    parser.add_argument("output", metavar="OUT", help="ending in .jsonl, .csv, .tsv or .parquet")
     _add_engine_options(parser)
     _add_prompt_options(parser)
     _add_input_options(parser)
     _add_model_options(parser)
     _add_server_options(parser)
     _add_run_options(parser)
+    _batch_job.add_options(parser)
 
 
 def _add_engine_options(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +115,19 @@ def _add_prompt_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="continue each prompt as it stands, with no chat template",
     )
-    add("--max-new-tokens", type=tokens, metavar="N", help="default: 256")
+    add(
+        "--choices",
+        metavar="A,B,C",
+        help="answer with one of these labels, and give the probability of each",
+    )
+    add("--thinking", metavar="on|off", help="for a reasoning model (default: the model's own)")
+    add("--samples", type=int, metavar="N", help="answer each row N times; needs --temperature")
+    add(
+        "--max-new-tokens",
+        type=tokens,
+        metavar="N",
+        help="thinking included (default: 256); raising it redoes only the rows cut short",
+    )
     add("--temperature", type=float, metavar="T", help="default: 0, which is greedy")
     add(
         "--top-p",
@@ -132,9 +151,10 @@ def _add_prompt_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_input_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to read IN, where that cannot be told").add_argument
-    add("--format", metavar="FORMAT", help="jsonl, csv, xlsx, lines or paragraphs")
+    add("--format", metavar="FORMAT", help="jsonl, csv, xlsx, parquet, lines or paragraphs")
     add("--encoding", metavar="NAME", help="such as cp1252")
     add("--separator", metavar="CHARACTER", help="such as ';', or tab, or none")
+    add("--quoting", metavar="on|off", help='whether " encloses cells, or is only text')
     add(
         "--header-row",
         type=int,
@@ -201,11 +221,15 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run").add_argument
     add("--limit", type=int, metavar="N", help="only the first N rows, to try things out")
     add(
+        "--pilot",
+        type=int,
+        metavar="N",
+        help="only N random rows, with a report and the cost of all; their answers count",
+    )
+    add(
         "--shard",
         metavar="K/N",
         help="do every Nth row, K counted from 0; the last shard to finish writes OUT",
     )
-    add(
-        "--overwrite", action="store_true", help="replace OUT, and answers made with other settings"
-    )
+    add("--overwrite", action="store_true", help="start again, and set the earlier answers aside")
     add("--quiet", action="store_true", help="no notes and no progress bar")

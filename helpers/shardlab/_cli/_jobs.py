@@ -44,6 +44,18 @@ def _would_fail(launch: "Launch") -> bool:
     return plan is not None and not plan.can_start
 
 
+def review(launch: "Launch", force: bool) -> None:
+    """Print the doubts about a job, and refuse one that seems bound to fail."""
+    _print_doubts(launch)
+    if _would_fail(launch) and not force:
+        raise InputError(f"{_WOULD_FAIL} Change it, or add --force.")
+    if launch.layout.lacks_trust and not force:
+        raise InputError(
+            "Without --trust-remote-code, this job would fail after its wait in the queue. "
+            "See the note above, or add --force."
+        )
+
+
 def _script(fetch: bool = False, **options: Any) -> None:
     from shardlab._tools import cluster
 
@@ -93,14 +105,7 @@ def _serve(
     from shardlab._tools.cluster import prepare, servers
 
     launch = prepare(**options)
-    _print_doubts(launch)
-    if _would_fail(launch) and not force:
-        raise InputError(f"{_WOULD_FAIL} Change it, or add --force.")
-    if launch.layout.lacks_trust and not force:
-        raise InputError(
-            "Without --trust-remote-code, this job would fail after its wait in the queue. "
-            "See the note above, or add --force."
-        )
+    review(launch, force)
     _print_summary(launch)
     if dry_run:
         print(
@@ -116,33 +121,46 @@ def _serve(
 
 
 def _status(job: str | None) -> None:
+    from shardlab._tools.batch import job_status
     from shardlab._tools.cluster import ending, servers
 
-    matching = [server for server in servers.running() if job in (None, server.id)]
-    for server in matching:
-        print(servers.report(server))
-    if matching:
+    reports = [servers.report(server) for server in servers.running() if job in (None, server.id)]
+    for batch, queued in job_status.active():
+        if job in (None, batch.id):
+            reports.append(batch.report(queued.tasks))
+    if reports:
+        print("\n".join(reports))
         return
-    if job:
-        print(f"Job {job} is not one of your running servers.")
-    else:
+    ended = [batch for batch in job_status.submitted() if job in (None, batch.id)]
+    if ended:
+        print(ended[-1].ending())
+    if not job:
         print("You have no server running.")
+    elif not ended:
+        print(f"Job {job} is not one of your running servers.")
     last = servers.last()
     if last and job in (None, last.id):
         print(f"The last was job {last.id}. {ending(last.log)}")
 
 
 def _stop(job: str | None, everything: bool) -> None:
+    from shardlab._tools.batch import job_status
     from shardlab._tools.cluster import servers
 
+    batches = {batch.id: queued for batch, queued in job_status.active()}
+    if job in batches:
+        batches[job].cancel()
+        print(f"Job {job} is cancelled. Its answers are kept, and the same command continues.")
+        return
     running = servers.running()
     if not running and (everything or not job):
         print("You have no server running.")
-        return
-    chosen = running if everything else [servers.choose(running, job)]
-    for server in chosen:
-        server.cancel()
-        print(f"Job {server.id} has ended, and its GPUs are free.")
+    else:
+        for server in running if everything else [servers.choose(running, job)]:
+            server.cancel()
+            print(f"Job {server.id} has ended, and its GPUs are free.")
+    for number in batches:
+        print(f"A job of shardlab batch goes on. End it with: shardlab stop {number}")
 
 
 def _add_layout_options(parser: Parser) -> None:
@@ -174,7 +192,7 @@ def _add_layout_options(parser: Parser) -> None:
     )
 
 
-def _add_site_options(parser: Parser) -> None:
+def add_site_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("in place of the site file's values").add_argument
     for option in ("--account", "--partition", "--qos", "--reservation", "--gpu"):
         add(option, metavar="NAME")
@@ -204,7 +222,7 @@ def _launch_parser(commands: Commands, name: str, summary: str) -> Parser:
         help="see shardlab site; or a .toml file (default: $SHARDLAB_SITE)",
     )
     _add_layout_options(parser)
-    _add_site_options(parser)
+    add_site_options(parser)
     return parser
 
 
@@ -233,9 +251,11 @@ def add_to(commands: Commands) -> None:
     serve.add_argument("--no-wait", action="store_true", help="return once the job is queued")
     serve.add_argument("--force", action="store_true", help="submit even if it seems bound to fail")
 
-    status = commands.add_parser("status", help="show your servers, or why the last one ended")
+    status = commands.add_parser(
+        "status", help="show your servers and batches, or why the last ended"
+    )
     status.set_defaults(run=_status)
-    stop = commands.add_parser("stop", help="end a server, and give its GPUs back")
+    stop = commands.add_parser("stop", help="end a server or a batch, and give its GPUs back")
     stop.set_defaults(run=_stop)
     stop.add_argument("--all", dest="everything", action="store_true", help="all your servers")
     for parser in (status, stop):

@@ -17,7 +17,7 @@ _EARLIER_SCRIPTS = {
 # In a checkout, the learner edits our own file, so it always equals itself. Filling in a site
 # keeps such edits, except within the template's blocks. These digests show that they are untouched.
 BLOCK_DIGESTS = {
-    SERVE: "d70b3b8c8b4dc8153eec65061a53fddd911f6db75c3296c6b537db31ad358a35",
+    SERVE: "dd70e7a1108084c4d4b2b94aed8fb7ffbdfdea68d4dbf015d2bf6c69c4fb5fa4",
     BATCH: "e7c5bbf6475f16fb4034b007971dda742194b035b3e65ef99de91b4c96c5a4f3",
 }
 _BLOCK = re.compile(rb"# template: block.*?# template: endblock", re.DOTALL)

@@ -22,7 +22,7 @@ def _settings(body: Record) -> dict[str, Any]:
         if value is not None and name not in _IGNORED_SETTINGS:
             settings[name] = value
     if settings.pop("n", 1) != 1:
-        raise RowError("Each row gets one answer, so n must be 1. Repeat the row for more.")
+        raise RowError("Each row gets one answer, so n must be 1. For more, use --samples.")
     if "max_completion_tokens" in settings:
         settings["max_tokens"] = settings.pop("max_completion_tokens")
     if isinstance(settings.get("stop"), str):
@@ -42,7 +42,7 @@ def parse(record: Record, options: Options, notify: Notify) -> BatchLine:
 
     settings = _settings(body)
     if settings.get("logprobs"):
-        notify("The rows ask for logprobs, but only the text of an answer is kept.")
+        notify("The rows ask for logprobs, but only the text is kept. For labels, use --choices.")
     prompt = settings.pop("messages", None)
     if not prompt:
         prompt = settings.pop("prompt", None)

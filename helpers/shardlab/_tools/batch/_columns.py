@@ -23,6 +23,7 @@ LIKELY = (
     "content",
     "message",
     "conversation",
+    "conversations",
 )
 MAX_LISTED_NAMES = 12
 MAX_LISTED_CHARACTERS = 30  # of each name
@@ -38,7 +39,8 @@ def key(name: object) -> str:
 def named(options: Options) -> list[str]:
     """The columns that the user has named."""
     if options.template:
-        return _template.names_in(options.template)
+        names = _template.names_in(options.template)
+        return [name for name in names if not _template.starts_like_json(name)]
     if options.column:
         return [options.column]
     return []
@@ -48,6 +50,11 @@ def could_be_header(cells: Iterable[object], options: Options) -> bool:
     wanted_names = named(options) or [*CERTAIN, *LIKELY]
     wanted_keys = {key(name) for name in wanted_names}
     return any(key(cell) in wanted_keys for cell in cells)
+
+
+def is_in_prompt(name: object, options: Options) -> bool:
+    is_system_prompt = options.system_column and key(name) == key(options.system_column)
+    return bool(is_system_prompt) or could_be_header([name], options)
 
 
 def listed(names: Iterable[object]) -> str:

@@ -2,16 +2,16 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from shardlab._basics.errors import InputError
 
-from . import _header, _table
+from . import _header, _r_tables, _table
 from ._header import NumberedRow, filled
 from ._options import Options
-from ._request import Notify, Record
+from ._request import Corrected, Notify, Record
 from ._text import LONGEST_ROW, Text
 
 SEPARATORS = (",", ";", "\t", "|")
@@ -23,6 +23,7 @@ MIN_EVENNESS_WITHOUT_HEADER = 0.9
 _SEPARATOR_BY_NAME = {"tab": "\t", "\\t": "\t", "none": ONE_COLUMN}
 # Excel declares the separator in a first line such as `sep=;`.
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)', re.IGNORECASE)
+_WORD = re.compile(r"\w")
 _DECLARATION_ROW = re.compile(r"sep=.?", re.IGNORECASE)
 
 
@@ -63,6 +64,8 @@ def _rows(text: Text, dialect: Dialect, strict: bool = True) -> Iterator[Numbere
 
 
 def _sample(text: Text, dialect: Dialect, options: Options) -> list[NumberedRow]:
+    if options.quoting == "off":
+        dialect = replace(dialect, has_quoting=False)
     rows = _rows(text, dialect, strict=False)
     return list(islice(rows, _header.sample_size(options)))
 
@@ -141,42 +144,97 @@ def find_table(text: Text, options: Options) -> Table | None:
 
 
 def _reads_without_quoting(text: Text, dialect: Dialect, header: NumberedRow | None) -> bool:
-    """Whether each row is then as wide as the header, and has its quotation marks in pairs."""
+    """Whether each row is then as wide as the first. In one column, its quotes must be in pairs."""
     header_number, header_cells = header or _header.NONE
+    width = len(header_cells)
     for number, cells in _rows(text, replace(dialect, has_quoting=False)):
         if number <= header_number or not filled(cells):
             continue
-        if header_cells and len(cells) != len(header_cells):
-            return False
-        if "".join(cells).count('"') % 2 == 1:
+        width = width or len(cells)
+        if len(cells) != width or (width == 1 and cells[0].count('"') % 2 == 1):
             return False
     return True
 
 
-def _with_quoting_checked(text: Text, dialect: Dialect, header: NumberedRow | None) -> Dialect:
+def _swallowed_rows(cells: Sequence[str], separator: str) -> int:
+    """How many lines that look like whole rows are hidden in this row's quoted cells."""
+    if not any("\n" in cell for cell in cells):
+        return 0
+    lines = [line.split(separator) for line in separator.join(cells).split("\n")]
+    for line in lines:
+        if len(line) != len(cells) or sum(bool(_WORD.search(cell)) for cell in line) < 2:
+            return 0
+    return len(lines) - 1
+
+
+def _first_swallowing_line(text: Text, dialect: Dialect) -> int | None:
+    """Two stray quotation marks make one cell of all the rows between them."""
+    first = None
+    for number, cells in _rows(text, dialect):
+        hidden_separators = _swallowed_rows(cells, dialect.separator) * (len(cells) - 1)
+        # A real cell of two lines may well have one comma, but rarely a tab.
+        if not first and hidden_separators >= (1 if dialect.separator == "\t" else 2):
+            first = number
+    return first
+
+
+def _with_quoting_checked(
+    text: Text, dialect: Dialect, header: NumberedRow | None, notify: Notify
+) -> Dialect:
     """TSV files and single columns often have no quoting, so that " is an ordinary character."""
-    if dialect.separator not in ("\t", ONE_COLUMN):
-        return dialect
+    without_quoting = replace(dialect, has_quoting=False)
+    often_has_none = dialect.separator in ("\t", ONE_COLUMN)
     try:
-        for _ in _rows(text, dialect):
-            pass
-    except InputError:
-        if _reads_without_quoting(text, dialect, header):
-            return replace(dialect, has_quoting=False)
+        line = _first_swallowing_line(text, dialect)
+    except InputError as error:
+        reads_without = _reads_without_quoting(text, dialect, header)
+        if reads_without and often_has_none:
+            return without_quoting
+        if reads_without or dialect.separator == ONE_COLUMN:
+            raise InputError(
+                f'{error} If " is only text in this file, add --quoting off.'
+            ) from error
         raise
-    return dialect
+    if line is None or not _reads_without_quoting(text, dialect, header):
+        return dialect
+    doubt = f'{text.path}, line {line}, has a " that would join several rows into one cell.'
+    if not often_has_none:
+        raise InputError(f"{doubt} If it should, add --quoting on; otherwise, --quoting off.")
+    notify(Corrected(f"{doubt} It is read as text. For the other reading, add --quoting on."))
+    return without_quoting
 
 
-def records(text: Text, options: Options, notify: Notify) -> Iterator[Record]:
+def _table_and_header(text: Text, options: Options) -> tuple[Dialect, NumberedRow | None]:
     if options.header_row == 0:
-        dialect = _dialect_without_header(text, options)
-        header = None
+        return _dialect_without_header(text, options), None
+    table = find_table(text, options)
+    where = str(text.path)
+    if table is None:
+        sample = _sample(text, _dialect_without_header(text, options), options)
+        raise _header.not_found(where, sample, options)
+    _, header_cells = table.header
+    is_doubtful = table.dialect.skips_spaces and not (options.header_row or options.separator)
+    has_phrase = any(len(cell.split()) > 2 for cell in header_cells)
+    if is_doubtful and has_phrase and _header.may_be_a_sentence(header_cells, options):
+        raise InputError(
+            f"{where} begins with a line that may be a header or a sentence. Name the prompts' "
+            "column with --column; or if each line is a prompt, add --format lines."
+        )
+    _header.check_single_column(where, table.header, _sample(text, table.dialect, options), options)
+    return table.dialect, table.header
+
+
+def records(text: Text, options: Options, notify: Notify) -> Iterator[Record | None]:
+    where = str(text.path)
+    is_open = options.header_row in (None, 1) and options.quoting != "off"
+    rows = _r_tables.rows(text) if is_open else None
+    if rows:
+        notify(Corrected(f"{where}: R's row names are read as the column {_r_tables.ROW_NAME!r}."))
+        return _table.records(where, rows, next(rows), options, notify, is_sheet=False)
+
+    dialect, header = _table_and_header(text, options)
+    if options.quoting:
+        dialect = replace(dialect, has_quoting=options.quoting == "on")
     else:
-        table = find_table(text, options)
-        if table is None:
-            sample = _sample(text, _dialect_without_header(text, options), options)
-            raise _header.not_found(str(text.path), sample, options)
-        dialect = table.dialect
-        header = table.header
-    rows = _rows(text, _with_quoting_checked(text, dialect, header))
-    return _table.records(str(text.path), rows, header, options, notify, is_sheet=False)
+        dialect = _with_quoting_checked(text, dialect, header, notify)
+    return _table.records(where, _rows(text, dialect), header, options, notify, is_sheet=False)

@@ -28,7 +28,7 @@ MAX_PADDING_ON_CPU = 48
 MAX_PADDING_ON_GPU = 4096
 
 
-def _forward(model: Any, groups: list[Group], tokens: torch.Tensor) -> Any:
+def forward(model: Any, groups: list[Group], tokens: torch.Tensor) -> Any:
     positions = torch.cat([group.positions for group in groups]).to(model.device)
     return model(tokens.to(model.device), position_ids=positions, use_cache=False, groups=groups)
 
@@ -41,7 +41,7 @@ def _prefill(model: Any, group: Group, prompts: list[list[int]], start: int = 0)
     for first in range(start, width, step):
         end = min(width, first + step)
         group.set_positions(torch.arange(first, end).expand(len(prompts), -1))
-        _forward(model.base_model, [group], tokens[:, first:end])
+        forward(model.base_model, [group], tokens[:, first:end])
 
 
 def _shared_prefix(prompts: list[list[int]]) -> list[int]:
@@ -89,8 +89,9 @@ def _take_group(waiting: deque[Row], free_tokens: int, free_rows: int, max_paddi
     return Group(rows, slots)
 
 
-def _admit(waiting: deque[Row], running: list[Group], budget: int, max_padding: int) -> list[Group]:
-    """Make new groups from `waiting`, which is longest first, while the cache has space."""
+def admit(model: Any, waiting: deque[Row], running: list[Group], budget: int) -> list[Group]:
+    """Make and prefill groups from `waiting`, which is longest first, while the cache has space."""
+    max_padding = MAX_PADDING_ON_CPU if model.device.type == "cpu" else MAX_PADDING_ON_GPU
     free_tokens = budget - sum(group.allocated_rows * group.slots for group in running)
     free_rows = MAX_ROWS - sum(len(group.rows) for group in running)
     if running and (free_tokens < budget // 2 or free_rows < MAX_ROWS // 2):
@@ -104,6 +105,8 @@ def _admit(waiting: deque[Row], running: list[Group], budget: int, max_padding: 
         admitted.append(group)
         free_tokens -= len(group.rows) * group.slots
         free_rows -= len(group.rows)
+    if admitted:
+        _prefill_groups(model, admitted)
     return admitted
 
 
@@ -114,7 +117,7 @@ def _step(model: Any, groups: list[Group]) -> list[Row]:
         group.set_positions(torch.tensor([[row.last_position] for row in group.rows]))
         rows += group.rows
     last_tokens = torch.tensor([[row.last_token] for row in rows])
-    logits = _forward(model, groups, last_tokens).logits[:, -1]
+    logits = forward(model, groups, last_tokens).logits[:, -1]
     for row, token in zip(rows, choose(logits, rows), strict=True):
         row.add(token)
     return [row for row in rows if row.finish_reason]
@@ -126,14 +129,10 @@ def decode(model: Any, rows: list[Row], budget: int) -> Iterator[Row]:
 
     The cache holds at most `budget` tokens, or those of a single row if that row needs more.
     """
-    max_padding = MAX_PADDING_ON_CPU if model.device.type == "cpu" else MAX_PADDING_ON_GPU
     waiting = deque(sorted(rows, key=lambda row: -len(row.prompt)))
     groups: list[Group] = []
     while waiting or groups:
-        admitted = _admit(waiting, groups, budget, max_padding)
-        if admitted:
-            _prefill_groups(model, admitted)
-            groups += admitted
+        groups += admit(model, waiting, groups, budget)
         yield from _step(model, groups)
         for group in groups:
             group.drop_finished()

@@ -1,6 +1,8 @@
 """Choosing the engine, and identifying its model in a way that a later run can compare."""
 
+import functools
 import hashlib
+import os
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,19 +15,24 @@ from shardlab._tools.serving.endpoint import Endpoint
 
 from . import _layout, _replicas, _server
 from ._options import Options
+from ._pace import Meter
 from ._request import Answer, Request
 
 # The digest of a weights file comes from this many evenly spaced samples. Changing either number
 # would stop every stored progress folder from resuming.
 SAMPLES = 64
 SAMPLE_BYTES = 1024
+# A job of --site sets these variables to what it knows about its own server.
+JOB_GPUS = "SHARDLAB_JOB_GPUS"
+JOB_START_S = "SHARDLAB_JOB_START_S"
+JOB_PRECISION = "SHARDLAB_JOB_PRECISION"
 
 
 @dataclass(frozen=True)
 class Engine:
     identity: dict[str, Any]
-    # Called with the requests and a path for the engine's log.
-    answers: Callable[[Iterator[Request], Path], Generator[Answer, None, None]]
+    # Called with the requests, a path for the engine's log, and the meter to tell of its start.
+    answers: Callable[[Iterator[Request], Path, Meter], Generator[Answer, None, None]]
 
 
 def _digest(folder: Path) -> str:
@@ -57,13 +64,24 @@ def _loading_note(placement: _layout.Placement) -> str:
     return note
 
 
-def _on_server(options: Options, endpoint: Endpoint, notify: Callable[[str], None]) -> Engine:
-    model = str(options.model or endpoint.model())
+def server_identity(model: str, precision: str) -> dict[str, Any]:
+    identity = {"engine": "server", "model": model}
+    return identity | {"precision": precision} if precision else identity
 
-    def answers(requests: Iterator[Request], log: Path) -> Generator[Answer, None, None]:
+
+def _on_server(options: Options, endpoint: Endpoint, notify: Callable[[str], None]) -> Engine:
+    endpoint.warn_about_key()
+    model = str(options.model or endpoint.model())
+    job = os.environ
+
+    def answers(
+        requests: Iterator[Request], log: Path, meter: Meter
+    ) -> Generator[Answer, None, None]:
+        gpus = int(job[JOB_GPUS]) if JOB_GPUS in job else None
+        meter.engine_is_ready(gpus, earlier_s=float(job.get(JOB_START_S, 0)))
         return _server.answers(endpoint, model, requests, options, notify)
 
-    return Engine({"engine": "server", "model": model}, answers)
+    return Engine(server_identity(model, job.get(JOB_PRECISION, "")), answers)
 
 
 def _on_this_machine(options: Options, notify: Callable[[str], None]) -> Engine:
@@ -71,12 +89,16 @@ def _on_this_machine(options: Options, notify: Callable[[str], None]) -> Engine:
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json. Name a model's folder or its Hub id.")
 
-    def answers(requests: Iterator[Request], log: Path) -> Generator[Answer, None, None]:
+    def answers(
+        requests: Iterator[Request], log: Path, meter: Meter
+    ) -> Generator[Answer, None, None]:
         placement = _layout.place(options, models.resolve(folder), hardware.machine())
         notify(_loading_note(placement))
         for warning in placement.warnings:
             notify(warning)
-        return _replicas.answers(placement.replicas, requests, log, notify)
+        gpus = sum(len(replica.gpus) for replica in placement.replicas)
+        on_ready = functools.partial(meter.engine_is_ready, gpus)
+        return _replicas.answers(placement.replicas, requests, log, notify, on_ready)
 
     identity = {
         "model": _digest(folder),

@@ -8,7 +8,7 @@ import torch
 from ._sampling import Row, choose
 
 
-def _padded_prompts(model: Any, rows: list[Row]) -> tuple[torch.Tensor, torch.Tensor]:
+def padded_prompts(model: Any, rows: list[Row]) -> tuple[torch.Tensor, torch.Tensor]:
     """The tokens and the attention mask. The first row is the longest."""
     width = len(rows[0].prompt)
     tokens = torch.full((len(rows), width), model.generation_config.pad_token_id)
@@ -35,7 +35,7 @@ def _generate(model: Any, rows: list[Row]) -> None:
     def finished_rows(input_ids: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
         return torch.tensor([bool(row.finish_reason) for row in rows], device=input_ids.device)
 
-    tokens, mask = _padded_prompts(model, rows)
+    tokens, mask = padded_prompts(model, rows)
     model.generate(
         input_ids=tokens.to(model.device),
         attention_mask=mask.to(model.device),
@@ -53,14 +53,18 @@ def _can_join(row: Row, batch: list[Row], budget: int) -> bool:
     return (len(batch) + 1) * longest.max_length <= budget
 
 
-def decode(model: Any, rows: list[Row], budget: int) -> Iterator[Row]:
-    """Yield the rows batch by batch, each batch within `budget` tokens, padding included."""
-    batches: list[list[Row]] = []
+def batches(rows: list[Row], budget: int) -> list[list[Row]]:
+    """Each batch is within `budget` tokens, padding included, and starts with its longest row."""
+    made: list[list[Row]] = []
     for row in sorted(rows, key=lambda row: (row.max_new_tokens, -len(row.prompt))):
-        if batches and _can_join(row, batches[-1], budget):
-            batches[-1].append(row)
+        if made and _can_join(row, made[-1], budget):
+            made[-1].append(row)
         else:
-            batches.append([row])
-    for batch in batches:
+            made.append([row])
+    return made
+
+
+def decode(model: Any, rows: list[Row], budget: int) -> Iterator[Row]:
+    for batch in batches(rows, budget):
         _generate(model, batch)
         yield from batch

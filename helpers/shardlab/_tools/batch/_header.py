@@ -95,6 +95,39 @@ def find(sample: Sequence[NumberedRow], options: Options) -> NumberedRow | None:
     return None
 
 
+def may_be_a_sentence(cells: Sequence[Any], options: Options) -> bool:
+    """For a row with a space after each comma, such as `Compare form, content, and style`."""
+    texts = filled(cells)
+    if len(texts) < 2 or _columns.named(options):
+        return False
+    has_certain_name = any(_columns.key(text) in _columns.CERTAIN for text in texts)
+    return not has_certain_name or any(len(text.split()) > 1 for text in texts)
+
+
+def check_single_column(
+    where: str, header: NumberedRow, sample: Sequence[NumberedRow], options: Options
+) -> None:
+    """In one column, a title looks like data, and a word of the data may look like a header."""
+    header_number, header_cells = header
+    if (
+        options.header_row
+        or _columns.named(options)
+        or any(_filled_width(row) > 1 for row in sample)
+    ):
+        return
+    above = [filled(cells) for number, cells in sample if number < header_number]
+    titles = [texts[0] for texts in above if texts and not texts[0].startswith("#")]
+    is_one_title = len(titles) == 1 and (
+        " " in titles[0] or _columns.could_be_header(titles, options)
+    )
+    if titles and above[-1] and not is_one_title:
+        raise InputError(
+            f"{where} has {filled(header_cells)[0]!r} in row {header_number}, which may be a "
+            "header or a prompt. If the file has no header, add --header-row 0; otherwise, "
+            f"--header-row {header_number}."
+        )
+
+
 def _filled_width(row: NumberedRow) -> int:
     _, cells = row
     return len(filled(cells))

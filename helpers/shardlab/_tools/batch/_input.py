@@ -3,25 +3,25 @@
 import hashlib
 import json
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import Path
 from typing import IO
 
 from shardlab._basics.errors import InputError, suggestion
 
-from . import _csv, _json, _plain
+from . import _csv, _header, _json, _plain, _r_tables
 from ._options import Options
-from ._request import Notify, Record
+from ._request import Corrected, Notify, Record
 from ._text import Text, open_text
 
-FORMATS = ("jsonl", "csv", "xlsx", "lines", "paragraphs")
+FORMATS = ("jsonl", "csv", "xlsx", "parquet", "lines", "paragraphs")
 MAX_COLUMNS = 2000
 MAX_SIMILAR_FILES = 2000  # that are searched for a name like a mistyped one
-JSON_SAMPLE_LINES = 5
 TAB_SAMPLE_LINES = 20
 SIGNATURE_BYTES = 8
 
@@ -33,54 +33,85 @@ _FORMAT_BY_SUFFIX = {
     ".tsv": "csv",
     ".tab": "csv",
 }
+_PARQUET_HEAD_BYTES = 256
+_PARQUET_SIGNATURE = b"PAR1"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _UNREADABLE_BY_SIGNATURE = {
     b"\xd0\xcf\x11\xe0": (
         "an old or password-protected Office file. Save it as xlsx without a password, or as CSV"
     ),
-    b"PAR1": (
-        "Parquet. Convert it: pandas.read_parquet(...).to_json(..., orient='records', lines=True)"
-    ),
     b"\x1f\x8b": "compressed. Unpack it with gunzip",
     b"%PDF": "a PDF. Put its text in a JSONL or CSV file",
     b"{\\rtf": "rich text. Save it as plain text",
 }
+_BLANK_ROW = b"\n"  # in the copy
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
 @dataclass(frozen=True)
 class Input:
     path: Path
-    rows: int
+    rows: int  # without the blank ones, which have no number
     columns: list[str]
     digest: str  # of the rows as read, so saving the file again changes nothing
     _copy: IO[bytes]
+    _lines_used: int
+    corrections: Sequence[str] = ()
+    parquet: IO[bytes] | None = None  # a copy of the file itself, if it is Parquet
+
+    def _all_lines(self) -> Iterator[bytes]:
+        """Only one pass can be in progress at a time."""
+        self._copy.seek(0)
+        return islice(self._copy, self._lines_used)
 
     def lines(self) -> Iterator[bytes]:
-        """Each record, as JSON. Only one pass can be in progress at a time."""
-        self._copy.seek(0)
-        return islice(self._copy, self.rows)
+        """Each numbered row, as JSON."""
+        return (line for line in self._all_lines() if line != _BLANK_ROW)
+
+    def with_blank_rows(self) -> Iterator[tuple[int | None, bytes]]:
+        """Each row's number, or None for a blank row, and its JSON."""
+        blank = json.dumps(dict.fromkeys(self.columns)).encode()
+        numbers = count()
+        for line in self._all_lines():
+            yield (None, blank) if line == _BLANK_ROW else (next(numbers), line)
 
 
-def _format_by_content(text: Text, options: Options) -> str | None:
+def _format_by_content(text: Text, options: Options, notify: Notify) -> str | None:
     """For .txt and unknown suffixes. Excel's "Unicode text", for example, is a table."""
-    if _JSON_START.match("".join(islice(text.lines(), JSON_SAMPLE_LINES))):
+    if _JSON_START.match(next(text.chunks(), "")):
         return "jsonl"
     if options.header_row is not None or options.separator:
         return "csv"
     top = [line.strip() for line in islice(text.lines(), TAB_SAMPLE_LINES) if line.strip()]
     if len(top) > 1 and all("\t" in line for line in top):
         return "csv"
+    if _r_tables.rows(text):
+        return "csv"
     table = _csv.find_table(text, options)
     if table is None:
         return None
     header_number, header_cells = table.header
-    if header_number == 1 and (len(header_cells) > 1 or not options.template):
-        return "csv"
-    return None
+    if header_number > 1 or (len(header_cells) == 1 and options.template):
+        return None
+    if table.dialect.skips_spaces and _header.may_be_a_sentence(header_cells, options):
+        notify(Corrected(f"{text.path.name}: its commas are taken as text, and not as separators."))
+        return None
+    return "csv"
 
 
-def _records(path: Path, options: Options, notify: Notify) -> Iterator[Record]:
+def _is_parquet(path: Path, options: Options) -> bool:
+    if options.format:
+        return options.format == "parquet"
+    with path.open("rb") as file:
+        # The signature could also be a text's first word, but a zero byte soon follows it.
+        head = file.read(_PARQUET_HEAD_BYTES)
+    return path.suffix.lower() == ".parquet" or (
+        head.startswith(_PARQUET_SIGNATURE) and b"\0" in head
+    )
+
+
+def _records(path: Path, options: Options, notify: Notify) -> Iterator[Record | None]:
+    """None stands for a blank row."""
     with path.open("rb") as file:
         head = file.read(SIGNATURE_BYTES)
     for signature, description in _UNREADABLE_BY_SIGNATURE.items():
@@ -94,9 +125,9 @@ def _records(path: Path, options: Options, notify: Notify) -> Iterator[Record]:
     text = open_text(path, options.encoding, notify)
     file_format = options.format or _FORMAT_BY_SUFFIX.get(path.suffix.lower())
     if file_format is None:
-        file_format = _format_by_content(text, options)
+        file_format = _format_by_content(text, options, notify)
     if file_format == "jsonl":
-        return _json.records(text)
+        return _json.records(text, notify)
     if file_format == "csv":
         return _csv.records(text, options, notify)
     return _plain.records(text, file_format, notify)
@@ -110,7 +141,7 @@ def _check_readable(path: Path) -> None:
         if path.exists():
             raise InputError(
                 f"{path} is a folder or a pipe. "
-                "Name a file of prompts, which a later run can read again."
+                "Name one file of prompts, which a later run can read again."
             )
         neighbours = [other.name for other in islice(path.parent.glob("*"), MAX_SIMILAR_FILES)]
     except OSError as error:
@@ -121,30 +152,63 @@ def _check_readable(path: Path) -> None:
     raise InputError(f"{path} does not exist.{hint}")
 
 
+def _copied(
+    path: Path, records: Iterator[Record | None], copy: IO[bytes], limit: int | None
+) -> Input:
+    rows = 0
+    lines_used = 0
+    columns: dict[str, None] = {}  # a set that keeps its order
+    digest = hashlib.sha256()
+    for record in records:
+        if not limit or rows < limit:
+            lines_used += 1
+        if record is None:
+            copy.write(_BLANK_ROW)
+            continue
+        line = json.dumps(record).encode() + b"\n"
+        copy.write(line)
+        digest.update(line)
+        rows += 1
+        if record.keys() <= columns.keys():
+            continue
+        columns |= dict.fromkeys(record)
+        if len(columns) > MAX_COLUMNS:
+            raise InputError(
+                f"{path} has over {MAX_COLUMNS:,} columns. Give each prompt its own row."
+            )
+    if not rows or not columns:
+        raise InputError(f"{path} has no rows of data. Put some prompts in it.")
+    rows = min(rows, limit or rows)
+    return Input(path, rows, list(columns), digest.hexdigest(), copy, lines_used)
+
+
 @contextmanager
 def read(path: Path, options: Options, notify: Notify) -> Iterator[Input]:
     if options.format not in (None, *FORMATS):
         raise InputError(f"--format {options.format} is unknown. Use one of: {', '.join(FORMATS)}.")
     _check_readable(path)
-    # The copy has no name, so even a killed run leaves nothing behind.
-    with tempfile.TemporaryFile() as copy:
-        rows = 0
-        columns: dict[str, None] = {}  # a set that keeps its order
-        digest = hashlib.sha256()
-        for record in _records(path, options, notify):
-            line = json.dumps(record).encode() + b"\n"
-            copy.write(line)
-            digest.update(line)
-            rows += 1
-            if record.keys() <= columns.keys():
-                continue
-            columns |= dict.fromkeys(record)
-            if len(columns) > MAX_COLUMNS:
-                raise InputError(
-                    f"{path} has over {MAX_COLUMNS:,} columns. Give each prompt its own row."
-                )
-        if not rows:
-            raise InputError(f"{path} has no rows of data. Put some prompts in it.")
-        if options.limit:
-            rows = min(rows, options.limit)
-        yield Input(path, rows, list(columns), digest.hexdigest(), copy)
+    corrections: list[str] = []
+
+    def note(text: str) -> None:
+        if text not in corrections:
+            notify(text)
+            if isinstance(text, Corrected):
+                corrections.append(text)
+
+    # The copies have no names, so even a killed run leaves nothing behind.
+    with ExitStack() as stack:
+        parquet = None
+        records: Iterator[Record | None]
+        if _is_parquet(path, options):
+            from . import _parquet  # pyarrow is slow to import
+
+            parquet = stack.enter_context(tempfile.TemporaryFile())
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, parquet)
+            records = _parquet.records(path, parquet)
+        else:
+            records = _records(path, options, note)
+        source = _copied(
+            path, records, stack.enter_context(tempfile.TemporaryFile()), options.limit
+        )
+        yield replace(source, corrections=corrections, parquet=parquet)

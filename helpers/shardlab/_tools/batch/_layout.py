@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +36,8 @@ class Replica:
     max_model_len: int | None = None
     batch_tokens: int | None = None
     trust_remote_code: bool = False
+    thinking: str | None = None
+    choices: Sequence[str] = ()
     vllm_keywords: dict[str, Any] = field(default_factory=dict)
 
     def vllm_options(self) -> dict[str, Any]:
@@ -184,6 +187,19 @@ def _on_cpu(options: Options, model: Model, machine: Inventory) -> planner.Layou
     return replace(layout, options=chosen)
 
 
+def _vllm_keywords(options: Options, model: Model, layout: planner.Layout) -> dict[str, Any]:
+    keywords = layout.options.keywords() | dict(options.engine_options or {})
+    if options.json_schema and options.thinking == "on" and "reasoning_parser" not in keywords:
+        # Without a parser, vLLM applies the schema from the first token, and so forbids thinking.
+        if not model.reasoning_parser:
+            raise InputError(
+                "To think before --json-schema applies, vLLM must know how this model marks its "
+                """thinking. Name its parser: --engine-options '{"reasoning_parser": "NAME"}'"""
+            )
+        keywords["reasoning_parser"] = model.reasoning_parser
+    return keywords
+
+
 def place(options: Options, model: Model, machine: Inventory) -> Placement:
     """The replicas of `model`, which is a folder here, each with its own GPUs."""
     gpus = _free_gpus(machine)
@@ -201,7 +217,9 @@ def place(options: Options, model: Model, machine: Inventory) -> Placement:
         max_model_len=options.max_model_len,
         batch_tokens=options.batch_tokens,
         trust_remote_code=options.trust_remote_code,
-        vllm_keywords=layout.options.keywords() | dict(options.engine_options or {}),
+        thinking=options.thinking,
+        choices=options.labels,
+        vllm_keywords=_vllm_keywords(options, model, layout),
     )
     gpus_each = layout.tp * layout.pp
     replicas = []

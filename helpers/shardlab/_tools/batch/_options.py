@@ -1,9 +1,12 @@
 """The options of a batch, checked before anything slow."""
 
+import csv
+import functools
 import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,8 +17,19 @@ from shardlab._knowledge import planner, vllm
 
 QUANTIZATIONS = {"transformers": ("nf4", "int8"), "vllm": ("fp8",)}
 MOST_CONCURRENCY = 1024
+MOST_CHOICES = 1000
+MOST_SAMPLES = 1000
 LONGEST_TIMEOUT_S = 10**9  # as good as none, and the most that every socket accepts
-_ABOVE_ZERO = ("max_new_tokens", "max_model_len", "batch_tokens", "limit", "concurrency", "timeout")
+_ABOVE_ZERO = (
+    "max_new_tokens",
+    "max_model_len",
+    "batch_tokens",
+    "limit",
+    "pilot",
+    "samples",
+    "concurrency",
+    "timeout",
+)
 _VLLM_ONLY = ("tp", "pp", "json_schema", "engine_options")
 _LOCAL_ONLY = (
     "quantization",
@@ -48,10 +62,14 @@ class Options:
     seed: int | None = None
     stop: str | Sequence[str] | None = None
     json_schema: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    thinking: str | None = None
+    choices: str | Sequence[str] | None = None
+    samples: int | None = None
     # How to read the file
     format: str | None = None
     encoding: str | None = None
     separator: str | None = None
+    quoting: str | None = None
     header_row: int | None = None
     sheet: str | None = None
     # How to run
@@ -68,6 +86,7 @@ class Options:
     retries: int = 5
     timeout: float = 600
     limit: int | None = None
+    pilot: int | None = None
     shard: str | None = None
     overwrite: bool = False
     quiet: bool = False
@@ -77,9 +96,14 @@ class Options:
         object.__setattr__(self, "dtype", vllm.checked_dtype(self.dtype) or "auto")
         if self.quantization:
             object.__setattr__(self, "quantization", self.quantization.lower())
+        for name in ("thinking", "quoting"):
+            object.__setattr__(self, name, _on_or_off(name, getattr(self, name)))
+        if self.samples and self.seed is None:  # so that a resumed run gives the same samples
+            object.__setattr__(self, "seed", 0)
         self._check_numbers()
         object.__setattr__(self, "timeout", min(self.timeout, LONGEST_TIMEOUT_S))
         self._check_combinations()
+        self._check_labels_and_samples()
         problem = sampling_problem(self.sampling())
         if problem:
             raise InputError(problem)
@@ -117,6 +141,41 @@ class Options:
             raise InputError(
                 "--top-p and --top-k only matter when sampling. Add --temperature, such as 0.7."
             )
+
+    def _check_labels_and_samples(self) -> None:
+        if self.thinking and self.raw:
+            raise InputError("--thinking is a switch in the chat template. Leave out --raw.")
+        others = self._given(("json_schema", "stop"))
+        if self.labels and others:
+            raise InputError(f"With --choices, the answer is a bare label. Leave out {others[0]}.")
+        if self.samples and self.samples > MOST_SAMPLES:
+            raise InputError(f"--samples is at most {MOST_SAMPLES:,}, not {self.samples:,}.")
+        if self.samples and self.samples > 1 and not self.temperature:
+            raise InputError(
+                "Without a temperature, all samples are the same. Add --temperature, such as 0.7."
+            )
+        if self.pilot and self.shard:
+            raise InputError("A pilot is one small run. Leave out --shard or --array.")
+
+    @functools.cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The labels of --choices. One that contains a comma stands in double quotes."""
+        if self.choices is None:
+            return ()
+        given: Sequence[object] = self.choices
+        if isinstance(self.choices, str):
+            lines = csv.reader(self.choices.splitlines(), skipinitialspace=True)
+            given = [cell for line in lines for cell in line]
+        labels = tuple(str(label).strip() for label in given)
+        if not 2 <= len(labels) <= MOST_CHOICES or not all(labels):
+            raise InputError(
+                f"--choices takes 2 to {MOST_CHOICES:,} labels, with one comma between each two, "
+                "such as: --choices yes,no"
+            )
+        repeated = [label for label, times in Counter(labels).items() if times > 1]
+        if repeated:
+            raise InputError(f"--choices has {repeated[0]!r} twice. Give each label once.")
+        return labels
 
     def _given(self, names: Sequence[str]) -> list[str]:
         return [_flag(name) for name in names if getattr(self, name)]
@@ -182,6 +241,16 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _on_or_off(name: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if str(value).lower() not in ("on", "off"):
+        raise InputError(f"{_flag(name)} is on or off, not {value!r}.")
+    return str(value).lower()
+
+
 def _schema(given: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
     """From a mapping, from JSON text, or from a file."""
     if isinstance(given, Mapping):
@@ -233,6 +302,7 @@ def sampling_problem(options: Mapping[str, Any]) -> str | None:
     stop = options.get("stop", [])
     if not isinstance(stop, list) or not all(isinstance(text, str) and text for text in stop):
         return "stop must be text that is not empty, or a list of such."
-    if not isinstance(options.get("response_format", {}), dict):
-        return "response_format must be an object."
+    for name in ("response_format", "chat_template_kwargs"):
+        if not isinstance(options.get(name, {}), dict):
+            return f"{name} must be an object."
     return None

@@ -56,6 +56,22 @@ def _may_be_paragraphs(text: Text) -> bool:
     return len(blocks) > 2 and len(long_blocks) > len(blocks) / 2
 
 
+def _line_records(text: Text, notify: Notify) -> Iterator[Record]:
+    dividers = 0
+    between_prompts = 0
+    for line in text.lines():
+        if _is_divider(line):
+            dividers += 1
+        else:
+            between_prompts = dividers
+            yield {"prompt": line.strip()}
+    if between_prompts:
+        notify(
+            f"{text.path.name}: blank lines and rules are not rows ({between_prompts:,} here), so "
+            "the output's rows do not have the numbers of the lines."
+        )
+
+
 def records(text: Text, file_format: str | None, notify: Notify) -> Iterator[Record]:
     if file_format == "paragraphs":
         return ({"prompt": "".join(block).rstrip()} for block in _blocks(text.lines()))
@@ -66,4 +82,4 @@ def records(text: Text, file_format: str | None, notify: Notify) -> Iterator[Rec
                 "Give --format lines, or --format paragraphs with a blank line between prompts."
             )
         notify(f"{text.path.name} is read as one prompt a line.")
-    return ({"prompt": line.strip()} for line in text.lines() if not _is_divider(line))
+    return _line_records(text, notify)

@@ -1,38 +1,26 @@
-"""The folder OUT.progress, where each answer is saved as it comes. docs/batch.md gives its format.
-
-Files are only appended to. Unlike a database, that is safe on the shared file systems of clusters.
-"""
+"""The folder OUT.progress, and the run to which it belongs. docs/batch.md gives its format."""
 
 import hashlib
 import json
 import os
-import struct
+import shutil
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from shardlab._basics.errors import InputError
 
-from ._request import Answer
+from ._saved import Answers, Writer
 
 FORMAT = 1
-SYNC_EVERY_S = 5
+READER = 2  # how the input is read; release 6cb2f68 recorded no number
 MAX_SHOWN_CHARACTERS = 60  # of a setting's value
+_NOT_SETTINGS = ("reader", "first_max_tokens")
 
-
-class _IndexEntry(NamedTuple):
-    """Where a row's answer or error is saved."""
-
-    is_answered: bool
-    file_number: int  # counted from 1; 0 if the row has not been tried
-    offset: int
-
-
-_ENTRY_LAYOUT = struct.Struct("<?HQ")
+Identity = dict[str, Any]  # everything that decides the answers
 
 
 def _digest(path: Path) -> str:
@@ -40,76 +28,26 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class Answers:
-    """The answers saved so far, by row. The index is a file, so memory does not grow with them."""
-
-    def __init__(self, index: IO[bytes], files: list[IO[bytes]]) -> None:
-        self._index = index
-        self._files = files
-        self.any_answered = False
-        for file_number, file in enumerate(files, start=1):
-            offset = 0
-            for line in file:
-                self._add_to_index(line, file_number, offset)
-                offset += len(line)
-
-    def _add_to_index(self, line: bytes, file_number: int, offset: int) -> None:
-        """A line that a crash has cut short is left out, so that its row is done again."""
-        try:
-            answer = json.loads(line)
-            row = answer["row"]
-        except (ValueError, LookupError, TypeError):
-            return
-        if row < 0 or not line.endswith(b"\n") or self.answered(row):
-            return
-        is_answered = "response" in answer
-        entry = _ENTRY_LAYOUT.pack(is_answered, file_number, offset)
-        os.pwrite(self._index.fileno(), entry, row * _ENTRY_LAYOUT.size)
-        if is_answered:
-            self.any_answered = True
-
-    def _entry(self, row: int) -> _IndexEntry:
-        size = _ENTRY_LAYOUT.size
-        stored = os.pread(self._index.fileno(), size, row * size)
-        padded = stored.ljust(size, b"\0")  # for a row beyond the end of the index
-        return _IndexEntry(*_ENTRY_LAYOUT.unpack(padded))
-
-    def answered(self, row: int) -> bool:
-        return self._entry(row).is_answered
-
-    def tried(self, row: int) -> bool:
-        return self._entry(row).file_number > 0
-
-    def __getitem__(self, row: int) -> Answer:
-        entry = self._entry(row)
-        file = self._files[entry.file_number - 1]
-        file.seek(entry.offset)
-        return dict(json.loads(file.readline()))
+def _differing(earlier: Identity, current: Identity) -> list[str]:
+    names = dict.fromkeys([*current, *earlier])
+    return [
+        name
+        for name in names
+        if name not in _NOT_SETTINGS and earlier.get(name) != current.get(name)
+    ]
 
 
-class Writer:
-    """Appends answers to one shard's file, from any thread."""
+def _conflicts(earlier: Identity, current: Identity) -> list[str]:
+    """A higher limit of tokens is no conflict: a complete answer would be the same under it."""
+    names = _differing(earlier, current)
+    if current["max_tokens"] > earlier.get("max_tokens", current["max_tokens"]):
+        names.remove("max_tokens")
+    return names
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._lock = threading.Lock()
-        self._last_sync = time.monotonic()
-        self.on_save: Callable[[], object] = lambda: None
 
-    def save(self, answer: Answer) -> None:
-        unwritten = json.dumps(answer).encode() + b"\n"
-        with self._lock:
-            # A full disk takes part of a line first, and raises an error only at the next write.
-            while unwritten:
-                written_bytes = self._file.write(unwritten)
-                unwritten = unwritten[written_bytes:]
-            self.on_save()
-        if time.monotonic() - self._last_sync > SYNC_EVERY_S:
-            self.sync()
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
-        self._last_sync = time.monotonic()
+def _as_stored(identity: Identity) -> Identity:
+    """In the form that it has after being read back, with lists in place of tuples."""
+    return dict(json.loads(json.dumps({"format": FORMAT, **identity})))
 
 
 class Progress:
@@ -140,39 +78,101 @@ class Progress:
             os.fsync(file.fileno())
         partial.replace(self.output)
 
-    def claim(self, identity: dict[str, Any], is_alone: bool, overwrite: bool) -> None:
-        """Record the input, model and settings, or refuse if the folder has answers for others.
+    def would_continue(self, identity: Identity, overwrite: bool) -> bool:
+        """Whether `claim` would keep the folder's answers. This raises as it would."""
+        identity = _as_stored(identity)
+        earlier = self._read_identity()
+        if overwrite:
+            return not (_differing(earlier, identity) or self.output.exists())
+        if _conflicts(earlier, identity):
+            self._refuse_other_answers(earlier, identity, is_alone=True)
+            return False
+        return True
+
+    def claim(
+        self,
+        identity: Identity,
+        is_alone: bool,
+        overwrite: bool,
+        misreading: Callable[[bool], str | None],
+    ) -> str | None:
+        """Record the run, or refuse if the folder has answers of another. Returns what was moved.
 
         `overwrite` keeps an unfinished run of the same identity, so that its command can continue.
+        `misreading` is told whether the rows differ, and says what an older release read wrongly.
         """
-        # In the form that it has after being read back, with lists in place of tuples.
-        identity = json.loads(json.dumps({"format": FORMAT, **identity}))
+        identity = _as_stored(identity)
         earlier = self._read_identity()
-        if overwrite and (earlier != identity or self.output.exists()):
-            self._start_again()
-        elif earlier == identity:
-            return
+        conflicts = _conflicts(earlier, identity)
+        reason = None
+        if earlier and "reader" not in earlier and conflicts in ([], ["input"]):
+            reason = misreading(bool(conflicts))
+
+        moved = None
+        if reason:
+            moved = f"An earlier shardlab read this file wrongly. {reason}\n{self._set_aside()}"
+        elif overwrite and not self.would_continue(identity, overwrite):
+            moved = self._set_aside()
+        elif not conflicts:
+            if identity["max_tokens"] > earlier["max_tokens"]:
+                first = {"first_max_tokens": earlier["max_tokens"]}
+                self._write_identity(first | earlier | identity)
+            return None
+        else:
+            self._refuse_other_answers(earlier, identity, is_alone)
+            # These files hold only errors, which the changed settings have probably cured.
+            for path in (*self.folder.glob("*.jsonl"), *self.folder.glob("*.pace")):
+                path.unlink()
+        self._write_identity(identity | {"reader": READER})
+        return moved
+
+    def _refuse_other_answers(self, earlier: Identity, identity: Identity, is_alone: bool) -> None:
         with self.answers() as saved:
-            if saved.any_answered or (earlier and not is_alone):
+            if saved.generated or (earlier and not is_alone):
                 raise InputError(f"{self.folder} {_difference(earlier, identity)}")
-        # These files hold only errors, which the changed settings have probably cured.
-        for path in self.folder.glob("*.jsonl"):
-            path.unlink()
-        self._write_identity(identity)
 
-    def _start_again(self) -> None:
+    def _set_aside(self) -> str | None:
+        """Move the output and the answers into a new folder, in which that run can continue."""
+        answer_files = sorted(self.folder.glob("*.jsonl"))
+        if not answer_files and not self.output.exists():
+            return None
+        with self.answers() as saved:
+            generated = saved.generated
+        names = (self.folder / f"set-aside-{number}" for number in count(1))
+        kept = Progress(next(name for name in names if not name.exists()) / self.output.name)
+        kept.folder.mkdir(parents=True)
+        with suppress(FileNotFoundError):
+            shutil.copy(self._identity_file, kept.folder)
+        for path in (*answer_files, *self.folder.glob("*.pace"), self._digests_file):
+            with suppress(FileNotFoundError):
+                path.rename(kept.folder / path.name)
         if self.output.exists():  # Left in place, it would look like the new result.
-            self.output.replace(self.folder / "previous-output")
-        for path in (self._digests_file, *self.folder.glob("*.jsonl"), self._identity_file):
-            path.unlink(missing_ok=True)
+            self.output.rename(kept.output)
+            self._point_to_previous(kept.output)
+        if not generated:
+            return f"The earlier files are now in {kept.output.parent}"
+        return (
+            f"The {generated:,} earlier answers are set aside in {kept.output.parent}\n"
+            f"To get them as a file, run their command with this output: {kept.output}"
+        )
 
-    def _read_identity(self) -> dict[str, Any]:
+    def _point_to_previous(self, kept_output: Path) -> None:
+        """Scripts for release 6cb2f68 look for the replaced output under this name."""
+        link = self.folder / "previous-output"
+        if link.is_symlink():
+            link.unlink()
+        elif link.exists():
+            link.rename(kept_output.with_name(link.name))
+        with suppress(OSError):  # some file systems have no links
+            link.symlink_to(kept_output.relative_to(self.folder))
+
+    def _read_identity(self) -> Identity:
         try:
             return dict(json.loads(self._identity_file.read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return {}
 
-    def _write_identity(self, identity: dict[str, Any]) -> None:
+    def _write_identity(self, identity: Identity) -> None:
         partial = self._identity_file.with_suffix(".partial")
         with partial.open("w") as file:
             json.dump(identity, file, indent=1)
@@ -182,47 +182,52 @@ class Progress:
 
     @contextmanager
     def answers(self) -> Iterator[Answers]:
+        identity = self._read_identity()
+        first_max_tokens = identity.get("first_max_tokens") or identity.get("max_tokens", 0)
         with ExitStack() as stack:
             files: list[IO[bytes]] = []
             for path in sorted(self.folder.glob("*.jsonl")):
                 with suppress(FileNotFoundError):  # it was empty, and its shard has just ended
                     files.append(stack.enter_context(path.open("rb")))
             index = stack.enter_context(tempfile.TemporaryFile())
-            yield Answers(index, files)
+            yield Answers(index, files, identity.get("samples", 1), first_max_tokens)
 
     @contextmanager
     def writer(self, shard_name: str) -> Iterator[Writer]:
+        identity = self._read_identity()
         path = self.folder / f"{shard_name}.jsonl"
         with path.open("a+b", buffering=0) as file:
             size = file.tell()
             if size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 file.write(b"\n")  # ends a line that a crash has cut short
             try:
-                yield Writer(file)
+                yield Writer(file, identity.get("samples"), identity["max_tokens"])
             finally:
                 os.fsync(file.fileno())
                 if file.tell() == 0:
                     path.unlink(missing_ok=True)
 
 
-def _difference(earlier: dict[str, Any], current: dict[str, Any]) -> str:
+def _difference(earlier: Identity, current: Identity) -> str:
     """The rest of a message that begins with the folder's name."""
-    advice = "Choose another output, or add --overwrite to start again."
+    advice = "Choose another output, or add --overwrite to set those answers aside and start again."
     if not earlier:
         return f"has answers, but its run.json is missing or damaged. {advice}"
     if earlier.get("format") != FORMAT:
         return "was written by a later shardlab. Upgrade, or choose another output."
-    name = next(name for name in (*current, *earlier) if earlier.get(name) != current.get(name))
-    if name == "input":
+    names = _conflicts(earlier, current)
+    if "input" in names:
         return (
             "holds answers to another input. "
             f"Put new or corrected rows in a file of their own. {advice}"
         )
-    if name == "model":
+    if "engine" in names:
+        return f"holds answers from another model or engine ({earlier.get('engine')}). {advice}"
+    if "model" in names:
         return f"holds answers from another model. {advice}"
-    old_value = json.dumps(earlier.get(name))[:MAX_SHOWN_CHARACTERS]
-    new_value = json.dumps(current.get(name))[:MAX_SHOWN_CHARACTERS]
+    old_value = json.dumps(earlier.get(names[0]))[:MAX_SHOWN_CHARACTERS]
+    new_value = json.dumps(current.get(names[0]))[:MAX_SHOWN_CHARACTERS]
     return (
-        f"holds answers made with {name} {old_value}, not {new_value}. "
+        f"holds answers made with {names[0]} {old_value}, not {new_value}. "
         f"To continue that run, use its value. {advice}"
     )

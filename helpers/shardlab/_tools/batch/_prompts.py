@@ -1,6 +1,6 @@
 """From a record to a request."""
 
-import ast
+import difflib
 import json
 import os
 import re
@@ -8,17 +8,17 @@ from typing import Any
 
 from shardlab._basics.errors import InputError, suggestion
 
-from . import _batch_line, _columns, _template
+from . import _batch_line, _chats, _columns, _template, _thinking
 from ._input import Input
-from ._json import is_chat
 from ._options import Options
-from ._request import Notify, Record, Request, RowError
+from ._request import EmptyRow, Notify, Record, Request, RowError
 
 _SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!|CALC!)")
 _REPEAT_NUMBER = re.compile(r" \(\d+\)$")  # as in `text (2)`
 _ANYTHING_IN_BRACES = re.compile(r"\{(.+?)\}")
 _NAME_WITH_FORMAT = re.compile(r"\{([^{}:!]+)[:!][^{}\s]*\}")  # such as {price:.2f}
-_CHAT_KEYS = ("messages", "conversation")
+_CHAT_KEYS = ("messages", "conversation", "conversations")
+_NEARLY_THE_SAME = 0.8  # for a column's name and a mistyped form of it
 _SYSTEM_KEYS = ("system", "systemprompt")
 _SETTING_KEYS = ("tools", "temperature", "maxtokens", "topp", "responseformat")
 
@@ -34,17 +34,6 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _parse_messages(cell: str) -> Any:
-    """Read a cell of JSON, or of Python's notation, which is what pandas writes."""
-    try:
-        return json.loads(cell)
-    except (ValueError, RecursionError) as error:
-        try:
-            return json.loads(json.dumps(ast.literal_eval(cell)))
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            raise RowError(f"The messages are not valid JSON: {error}.") from error
-
-
 class Prompts:
     """Decides, for the whole file, which columns make the prompt.
 
@@ -57,7 +46,11 @@ class Prompts:
         self._options = options
         self._notify = notify
         self._sampling = options.sampling()
-        self._spellings = {name: self._find(name) for name in _columns.named(options)}
+        if options.thinking:
+            variables = _thinking.template_variables(options.thinking == "on")
+            self._sampling["chat_template_kwargs"] = variables
+        names = filter(self._is_a_column, _template.names_in(options.template or ""))
+        self._spellings = {name: self._find(name) for name in names}
         self._prompt_columns = self._choose_prompt_columns()
         self._system_columns = self._find(options.system_column) if options.system_column else []
         self._check_system_prompt()
@@ -80,15 +73,15 @@ class Prompts:
                 prompt = line.prompt
                 is_raw = isinstance(prompt, str)
                 sampling |= line.settings
-            elif _is_chat_as_text(column, prompt):
-                prompt = _parse_messages(prompt)
+            elif _is_chat_as_text(column, prompt, is_raw):
+                prompt = _chats.from_text(prompt)
 
-        if isinstance(prompt, list | dict):
+        if isinstance(prompt, list | dict) and prompt:
             messages = self._checked_chat(prompt, is_raw)
         else:
-            text = _as_text(prompt)
+            text = "" if prompt in ([], {}) else _as_text(prompt)
             if not text.strip():
-                raise RowError("The prompt is empty.")
+                raise EmptyRow
             if is_raw:
                 return Request(row, text, sampling)
             messages = [{"role": "user", "content": text}]
@@ -106,31 +99,45 @@ class Prompts:
             )
         return given[0], record[given[0]]
 
+    def _fields(self, record: Record) -> dict[str, str]:
+        spellings = self._spellings.items()
+        return {name: _as_text(self._cell(record, columns)[1]) for name, columns in spellings}
+
     def _fill_template(self, record: Record, template: str) -> str:
-        values = {}
-        for name, columns in self._spellings.items():
-            _, value = self._cell(record, columns)
-            values[name] = _as_text(value)
-        for name, columns in self._spellings.items():
-            if record.keys().isdisjoint(columns):
-                raise RowError(f"This row has no {name!r} for the template.")
+        values = self._fields(record)
         if not any(value.strip() for value in values.values()):
-            raise RowError("Every column that the template names is empty in this row.")
+            raise EmptyRow
         return _template.fill(template, values)
 
+    def has_empty_field(self, record: Record) -> bool:
+        try:
+            return not all(value.strip() for value in self._fields(record).values())
+        except RowError:
+            return False
+
+    def correction(self) -> str | None:
+        """Why release 6cb2f68 made other prompts of the same rows, if it did."""
+        for name in filter(_template.may_be_text, self._spellings):
+            return f"It left {{{name}}} in the prompts, unfilled."
+        if self._options.template or self._options.raw:
+            return None
+        for line in self._source.lines():
+            column, value = self._cell(json.loads(line), self._prompt_columns)
+            is_known = _columns.key(column) in ("messages", "conversation")
+            if not is_known and _is_chat_as_text(column, value, is_raw=False):
+                return f"It sent the chats in the column {column!r} as plain text."
+        return None
+
     def _checked_chat(self, prompt: Any, is_raw: bool) -> list[dict[str, Any]]:
-        if not is_chat(prompt) or not all(map(_has_content, prompt)):
-            raise RowError(
-                'A prompt is text, or a list of messages like {"role": "user", "content": "..."}.'
-            )
+        messages = _chats.messages(prompt)
         if is_raw:
             raise RowError("Chat messages cannot be sent as raw text. Leave out --raw.")
-        if prompt[-1]["role"] == "assistant":
+        if messages[-1]["role"] == "assistant":
             self._notify(
                 "Some chats end with the assistant's answer, "
                 "which the model will see and reply after."
             )
-        return list(prompt)
+        return messages
 
     def _with_system_prompt(
         self, messages: list[dict[str, Any]], record: Record
@@ -151,6 +158,16 @@ class Prompts:
             if _columns.key(_REPEAT_NUMBER.sub("", name)) in keys:
                 found.append(name)
         return found
+
+    def _is_a_column(self, name: str) -> bool:
+        """Whether this text in braces is meant as a column, even if it is mistyped."""
+        columns = self._source.columns
+        if name in columns or not _template.may_be_text(name):
+            return True
+        if _template.starts_like_json(name):
+            return False
+        punctuated = [_columns.key(one) for one in columns if not re.fullmatch(r"[\w -]*", one)]
+        return bool(difflib.get_close_matches(_columns.key(name), punctuated, 1, _NEARLY_THE_SAME))
 
     def _find(self, name: str) -> list[str]:
         """The column with exactly this name, or else all the other spellings of it."""
@@ -235,9 +252,9 @@ class Prompts:
                 "--template has a backslash and an n, which stay as they are. "
                 "For a line break, write $'...\\n...'."
             )
-        for name in _NAME_WITH_FORMAT.findall(template):
-            if name in self._source.columns:
-                raise InputError(f"--template has no formats. Write {{{name}}} alone.")
+        for found in _NAME_WITH_FORMAT.finditer(template):
+            if found[1] in self._source.columns and found[0][1:-1] not in self._spellings:
+                raise InputError(f"--template has no formats. Write {{{found[1]}}} alone.")
 
     def _note_unused_settings(self) -> None:
         settings = self._columns_with_key(*_SETTING_KEYS)
@@ -253,18 +270,17 @@ class Prompts:
             return
         record = json.loads(next(self._source.lines()))
         column, value = self._cell(record, self._prompt_columns)
-        if column != "body" and isinstance(value, dict | list) and not is_chat(value):
+        is_turns = isinstance(value, list) and all(isinstance(turn, dict) for turn in value)
+        if column != "body" and isinstance(value, dict | list) and not is_turns:
             raise InputError(
                 f"{self._source.path} holds columns, not rows. "
                 'With pandas: to_json(orient="records").'
             )
 
 
-def _is_chat_as_text(column: str, value: Any) -> bool:
-    if not isinstance(value, str) or not value.startswith("["):
+def _is_chat_as_text(column: str, value: Any, is_raw: bool) -> bool:
+    if not isinstance(value, str):
         return False
-    return _columns.key(column) in _CHAT_KEYS
-
-
-def _has_content(message: dict[str, Any]) -> bool:
-    return "content" in message or "tool_calls" in message
+    if _columns.key(column) in _CHAT_KEYS:
+        return value.startswith("[")
+    return not is_raw and _chats.looks_like_chat(value)

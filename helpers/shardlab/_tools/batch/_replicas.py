@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
@@ -117,14 +117,20 @@ def _fatal_error(message: dict[str, Any], log: Path) -> ShardlabError:
     return ShardlabError(f"The engine stopped: {message['fatal']}\n{advice}")
 
 
-def _answers_in(inbox: Inbox, running_workers: int, log: Path, notify: Notify) -> Iterator[Answer]:
+def _answers_in(
+    inbox: Inbox, running_workers: int, log: Path, notify: Notify, on_ready: Callable[[], None]
+) -> Iterator[Answer]:
     while running_workers:
         message = inbox.get()
         if isinstance(message, Exception):
             raise message
         if "fatal" in message:
             raise _fatal_error(message, log)
-        if "note" in message:
+        if "refused" in message:
+            raise InputError(message["refused"])
+        if "ready" in message:
+            on_ready()
+        elif "note" in message:
             notify(message["note"])
         elif "done" in message:
             running_workers -= 1
@@ -133,7 +139,11 @@ def _answers_in(inbox: Inbox, running_workers: int, log: Path, notify: Notify) -
 
 
 def answers(
-    replicas: list[Replica], requests: Iterator[Request], log: Path, notify: Notify
+    replicas: list[Replica],
+    requests: Iterator[Request],
+    log: Path,
+    notify: Notify,
+    on_ready: Callable[[], None],
 ) -> Generator[Answer, None, None]:
     inbox = Inbox()
     workers: list[Worker] = []
@@ -145,7 +155,7 @@ def answers(
         threading.Thread(target=_send, args=sender_arguments, daemon=True).start()
         for worker in workers:
             threading.Thread(target=_receive, args=[worker, inbox, log], daemon=True).start()
-        yield from _answers_in(inbox, len(workers), log, notify)
+        yield from _answers_in(inbox, len(workers), log, notify, on_ready)
     finally:
         for worker in workers:
             worker.terminate()

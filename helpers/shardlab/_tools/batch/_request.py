@@ -9,18 +9,30 @@ Record = dict[str, Any]  # one row of the input, by column
 Notify = Callable[[str], None]  # shows a note to the user
 
 MAX_ERROR_CHARACTERS = 600
+CUT_SHORT = "length"  # the finish_reason of an answer that reached its limit of tokens
+SKIPPED = "skipped"  # the finish_reason of a row with nothing to ask
+OVERFLOWED = "The model's numbers overflowed. Start again with: --dtype float32 --overwrite"
+
+
+class Corrected(str):
+    """A note on something in the input that release 6cb2f68 read wrongly."""
 
 
 @dataclass(frozen=True)
 class Request:
-    row: int  # counted from 0
+    row: int  # counted from 0; with --samples, each sample has a number of its own
     prompt: str | list[dict[str, Any]]  # text to continue unchanged, or chat messages
-    # By their names in the OpenAI API. max_tokens and temperature are always present.
+    # By their names in vLLM's OpenAI API. max_tokens and temperature are always present.
     options: dict[str, Any]
+    failed_before: bool = False
 
 
 class RowError(Exception):
     """This row cannot be answered, but the others may be."""
+
+
+class EmptyRow(RowError):
+    """This row has nothing to ask."""
 
 
 def answered(
@@ -33,6 +45,10 @@ def answered(
         "prompt_tokens": prompt_tokens,
         "completion_tokens": new_tokens,
     }
+
+
+def skipped(row: int) -> Answer:
+    return answered(row, "", SKIPPED, 0, 0)
 
 
 def one_line(cause: object) -> str:

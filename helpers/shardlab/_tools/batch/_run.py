@@ -1,12 +1,13 @@
 """One run of a batch, from the input to the output."""
 
 import errno
-import json
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,21 +17,25 @@ from tqdm.auto import tqdm
 from shardlab._basics.errors import InputError, ShardlabError
 from shardlab._basics.paths import user_path
 
-from . import _engines, _input, _locks, _output
+from . import _engines, _input, _locks, _output, _results
 from ._options import Options
-from ._progress import Answers, Progress, Writer
-from ._prompts import Prompts
-from ._request import Notify, Request, RowError, failed
+from ._pace import Meter
+from ._progress import Identity, Progress
+from ._request import Answer, EmptyRow, Notify, Request, RowError, failed, skipped
+from ._saved import Answers, State, Writer
 from ._summary import Summary
+from ._task import Task, ToDo
 
 # How often the progress bar is drawn: for a person who watches it, and into a job's log.
 SCREEN_INTERVAL_S = 0.2
 LOG_INTERVAL_S = 60
-_PROMPT_OPTIONS = ("column", "template", "system", "system_column", "raw")
 _NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_THINKS_ANYWAY = (
+    "The model thinks although --thinking is off. Its thinking goes into the column `reasoning`."
+)
 
 
-def _notifier(quiet: bool) -> Notify:
+def notifier(quiet: bool) -> Notify:
     """A function that prints each note only once."""
     printed = set()
 
@@ -42,11 +47,11 @@ def _notifier(quiet: bool) -> Notify:
     return notify
 
 
-def _progress_bar(summary: Summary, quiet: bool) -> Any:
+def _progress_bar(to_do: Counter[ToDo | None], quiet: bool) -> Any:
     is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
-        total=summary.rows,
-        initial=summary.resumed,
+        total=to_do.total(),
+        initial=to_do[None],
         unit="row",
         disable=quiet,
         mininterval=SCREEN_INTERVAL_S if is_watched else LOG_INTERVAL_S,
@@ -56,109 +61,19 @@ def _progress_bar(summary: Summary, quiet: bool) -> Any:
     )
 
 
-def _identity(source: _input.Input, engine: _engines.Engine, options: Options) -> dict[str, Any]:
-    """Everything that decides the answers, as run.json records it."""
-    prompt_options = {name: getattr(options, name) for name in _PROMPT_OPTIONS}
-    return {"input": source.digest, **engine.identity, **prompt_options, **options.sampling()}
-
-
-def _open_requests(
-    source: _input.Input, shard_rows: range, saved: Answers, prompts: Prompts, writer: Writer
-) -> Iterator[Request]:
-    """The rows that are still to do. A row that makes no request gets its error here."""
-    for row, line in enumerate(source.lines()):
-        if row in shard_rows and not saved.answered(row):
-            try:
-                yield prompts.request(row, json.loads(line))
-            except RowError as error:
-                writer.save(failed(row, error))
-
-
-def _answer(
-    requests: Iterator[Request],
-    engine: _engines.Engine,
-    writer: Writer,
-    log: Path,
-    summary: Summary,
-) -> None:
-    first = next(requests, None)
-    if first is None:  # With nothing to ask, no model is loaded.
-        return
-    with closing(engine.answers(chain([first], requests), log)) as answers:
-        for answer in answers:
-            writer.save(answer)
-            summary.prompt_tokens += answer.get("prompt_tokens") or 0
-            summary.completion_tokens += answer.get("completion_tokens") or 0
-
-
-def _finish(source: _input.Input, shard_rows: range, progress: Progress, summary: Summary) -> None:
-    """Count this shard's results, and write the output if no other shard has rows left."""
-    with _locks.turn(progress.folder), progress.answers() as saved:
-        for row in shard_rows:
-            summary._count(saved[row])
-        if not all(map(saved.tried, range(source.rows))):
-            return
-        rows = ((json.loads(line), saved[row]) for row, line in enumerate(source.lines()))
-        partial = progress.folder / "output.partial"
-        try:
-            _output.write(partial, progress.output.suffix, source.columns, rows)
-            progress.publish(partial)
-        finally:
-            partial.unlink(missing_ok=True)
-        summary.written = True
-
-
-def _run(path: Path, output: Path, options: Options, stack: ExitStack) -> Summary:
-    started = time.monotonic()
-    notify = _notifier(options.quiet)
-    _output.check(output, path)
-    progress = Progress(output)
-    if not options.overwrite:
-        progress.check_output()
-    source = stack.enter_context(_input.read(path, options, notify))
-    prompts = Prompts(source, options, notify)
-    engine = _engines.choose(options, notify)
-    for old_name, new_name in _output.renamed(source.columns).items():
-        notify(f"The input's column {old_name!r} is named {new_name!r} in the output.")
-
-    shard, shards = options.part()
-    shard_rows = range(shard, source.rows, shards)
-    shard_name = f"{shard}-of-{shards}"
-    progress.folder.mkdir(parents=True, exist_ok=True)
-    stack.enter_context(_locks.shard(progress.folder, shard_name))
-    with _locks.turn(progress.folder):
-        _locks.refuse_other_splits(progress.folder, shard_name)
-        is_alone = not _locks.other_shard_has_begun(progress.folder, shard_name)
-        progress.claim(_identity(source, engine, options), is_alone, options.overwrite)
-        writer = stack.enter_context(progress.writer(shard_name))
-
-    with progress.answers() as saved:
-        resumed = sum(map(saved.answered, shard_rows))
-        summary = Summary(output, len(shard_rows), resumed=resumed)
-        with _progress_bar(summary, options.quiet) as bar:
-            writer.on_save = bar.update
-            requests = _open_requests(source, shard_rows, saved, prompts, writer)
-            _answer(requests, engine, writer, progress.folder / f"{shard_name}.log", summary)
-    writer.sync()
-    _finish(source, shard_rows, progress, summary)
-    summary.seconds = time.monotonic() - started
-    return summary
-
-
-def run(source: str | os.PathLike[str], output: str | os.PathLike[str], **options: Any) -> Summary:
-    """Answer each row of `source`, and write `output`. A second call continues where one stopped.
-
-    The options are those of `shardlab batch`, such as `model=`, `server=` and `max_new_tokens=`
-    (docs/batch.md). A row that fails raises no error: see `Summary.failed`.
-    """
-    output_path = user_path(output)
+@contextmanager
+def opened(path: Path, output: Path, options: Options, notify: Notify) -> Iterator[Task]:
+    """The task, with its input read. A fault of the disk within it becomes a message."""
     try:
-        with ExitStack() as stack:
-            return _run(user_path(source), output_path, Options(**options), stack)
+        _output.check(output, path)
+        if not options.overwrite:
+            Progress(output).check_output()
+        with _input.read(path, options, notify) as source:
+            yield Task(source, output, options, notify)
     except OSError as error:
         if error.errno in _NO_SPACE_ERRORS:
             raise ShardlabError(
-                f"No room to write, beside {output_path} or in TMPDIR ({error.strerror}). "
+                f"No room to write, beside {output} or in TMPDIR ({error.strerror}). "
                 "The answers so far are kept: make room, and run the same command."
             ) from error
         if error.filename is None:
@@ -166,3 +81,96 @@ def run(source: str | os.PathLike[str], output: str | os.PathLike[str], **option
         raise InputError(
             f"Cannot use {error.filename}: {error.strerror}. Choose a place you can write to."
         ) from error
+
+
+@contextmanager
+def claimed(task: Task, identity: Identity) -> Iterator[Writer]:
+    """Hold this shard's part of the progress folder, for a run with this identity."""
+    progress = task.progress
+    progress.folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        stack.enter_context(_locks.shard(progress.folder, task.shard_name))
+        with _locks.turn(progress.folder):
+            _locks.refuse_other_splits(progress.folder, task.shard_name)
+            is_alone = not _locks.other_shard_has_begun(progress.folder, task.shard_name)
+            moved = progress.claim(identity, is_alone, task.options.overwrite, task.misreading)
+            writer = stack.enter_context(progress.writer(task.shard_name))
+        if moved:  # also with --quiet
+            print(moved, file=sys.stderr, flush=True)
+        yield writer
+
+
+def _requests(
+    task: Task, saved: Answers, to_do: Counter[ToDo | None], writer: Writer
+) -> Iterator[Request]:
+    """The rows that are still to do. A row that makes no request gets its result here."""
+    for kind in filter(to_do.get, ToDo):
+        for number, record in task.records(saved, kind):
+            try:
+                request = task.prompts.request(number, record)
+            except EmptyRow:
+                writer.save(skipped(number))
+            except RowError as error:
+                writer.save(failed(number, error))
+            else:
+                yield replace(request, failed_before=True) if kind == ToDo.FAILED else request
+
+
+def _answers(
+    task: Task, engine: _engines.Engine, requests: Iterator[Request], meter: Meter
+) -> Generator[Answer, None, None]:
+    first = next(requests, None)
+    if first is not None:  # With nothing to ask, no model is loaded.
+        log = task.progress.folder / f"{task.shard_name}.log"
+        yield from engine.answers(chain([first], requests), log, meter)
+
+
+def _answered_earlier(task: Task, saved: Answers) -> int:
+    kept = (number for number in task.our_numbers() if not task.to_do(saved, number))
+    return sum(saved.entry(number).state >= State.CUT_SHORT for number in kept)
+
+
+def _work(
+    task: Task, engine: _engines.Engine, writer: Writer, meter: Meter, notify: Notify
+) -> Summary:
+    with task.progress.answers() as saved:
+        summary = Summary(task.progress.output, resumed=_answered_earlier(task, saved))
+        to_do = task.count_to_do(saved)
+        meter.pace.redone = to_do[ToDo.CUT_SHORT] > 0
+        answers = _answers(task, engine, _requests(task, saved, to_do, writer), meter)
+        with _progress_bar(to_do, task.options.quiet) as bar, closing(meter), closing(answers):
+
+            def on_save() -> None:
+                meter.pace.saved += 1
+                bar.update()
+
+            writer.on_save = on_save
+            for answer in answers:
+                writer.save(answer)
+                meter.count_answer(answer.get("completion_tokens") or 0)
+                summary.prompt_tokens += answer.get("prompt_tokens") or 0
+                if task.options.thinking == "off" and "reasoning" in answer:
+                    notify(_THINKS_ANYWAY)
+    summary.completion_tokens = meter.pace.completion_tokens
+    return summary
+
+
+def run(source: str | os.PathLike[str], output: str | os.PathLike[str], **options: Any) -> Summary:
+    """Answer each row of `source`, and write `output`. A second call continues where one stopped.
+
+    The options are those of `shardlab batch`, such as `model=`, `server=` and `max_new_tokens=`
+    (docs/batch.md), apart from those for a job. A row that fails raises no error: see
+    `Summary.failed`.
+    """
+    started = time.monotonic()
+    checked = Options(**options)
+    notify = notifier(checked.quiet)
+    with opened(user_path(source), user_path(output), checked, notify) as task:
+        engine = _engines.choose(checked, notify)
+        with claimed(task, task.identity(engine.identity)) as writer:
+            meter = Meter(task.progress.folder / f"{task.shard_name}.pace", started)
+            summary = _work(task, engine, writer, meter, notify)
+            writer.sync()
+            _results.finish(task, summary, notify)
+    summary.seconds = time.monotonic() - started
+    return summary

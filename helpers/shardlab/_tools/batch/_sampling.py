@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ._request import Answer, Request, answered, failed
+from ._request import OVERFLOWED, Answer, Request, answered, failed
+from ._tokens import with_thinking_apart
 
 OVERFLOW = -1  # in place of a token, where the logits are not finite
 MAX_TOKENS_PER_CHARACTER = 4  # A character has up to four bytes, and each may be a token.
@@ -41,8 +42,9 @@ class Row:
         return len(self.prompt) + len(self.generated) - 1
 
     def _text(self, tokens: list[int]) -> str:
+        skips = self.request.options.get("skip_special_tokens", True)
         text = self._tokenizer.decode(
-            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            tokens, skip_special_tokens=skips, clean_up_tokenization_spaces=False
         )
         return str(text)
 
@@ -65,7 +67,7 @@ class Row:
     def answer(self) -> Answer:
         row = self.request.row
         if self.last_token == OVERFLOW:
-            return failed(row, "The model's numbers overflowed. Try --dtype bfloat16 or float32.")
+            return failed(row, OVERFLOWED)
         tokens = self.generated
         if self.last_token in self._end_tokens:
             tokens = tokens[:-1]
@@ -73,7 +75,8 @@ class Row:
         stop_indexes = [text.index(stop) for stop in self._stop_texts if stop in text]
         if stop_indexes:
             text = text[: min(stop_indexes)]
-        return answered(row, text, self.finish_reason, len(self.prompt), len(self.generated))
+        answer = answered(row, text, self.finish_reason, len(self.prompt), len(self.generated))
+        return with_thinking_apart(answer, self.request, self._tokenizer, self.prompt, tokens)
 
 
 def choose(logits: torch.Tensor, rows: list[Row]) -> list[int]:

@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._request import Answer
+from ._output_columns import Result
+from ._pilot import Pilot
+from ._saved import State, state_of
 
 
 @dataclass
 class Summary:
-    """The counts of a run, or of one shard. Printed, it is the last lines of `shardlab batch`."""
+    """The counts of a run, or of one shard. Printed, it is the last lines of `shardlab batch`.
+
+    `answered`, `skipped` and `failed` add up to `rows`. With --samples, they count each sample.
+    """
 
     output: Path
     rows: int = 0
@@ -21,16 +26,50 @@ class Summary:
     seconds: float = 0
     first_error: str | None = None
     written: bool = False  # false while other shards have rows to do
+    skipped: int = 0  # because they had nothing to ask
+    only_thinking: int = 0  # of those failed, the rows that spent all their tokens on thinking
+    empty_fields: int = 0  # rows that were sent with a field of the template empty
+    pilot: Pilot | None = None
 
-    def _count(self, answer: Answer) -> None:
-        if "error" in answer:
+    def _count(self, result: Result, has_empty_field: bool) -> None:
+        state = state_of(result.answer)
+        self.rows += 1
+        if state == State.SKIPPED:
+            self.skipped += 1
+            return
+        self.empty_fields += has_empty_field and state != State.FAILED
+        if "error" in result.answer:
             self.failed += 1
+            self.only_thinking += state == State.ONLY_THINKING
             if self.first_error is None:
-                self.first_error = f"row {answer['row'] + 1:,}: {answer['error']}"
+                self.first_error = f"row {result.position + 1:,}: {result.answer['error']}"
         else:
             self.answered += 1
-            if answer["finish_reason"] == "length":
-                self.cut_short += 1
+            self.cut_short += state == State.CUT_SHORT
+
+    def _lines_on_other_rows(self) -> list[str]:
+        lines = []
+        if self.cut_short:
+            lines.append(
+                f"Cut short: {self.cut_short:,}, by --max-new-tokens (finish_reason: length)."
+            )
+        if self.skipped:
+            lines.append(f"Skipped: {self.skipped:,}, which are empty (finish_reason: skipped).")
+        if self.empty_fields:
+            lines.append(f"Sent with a field of the template empty: {self.empty_fields:,}.")
+        if self.failed:
+            lines.append(f"{self.failed:,} failed. The first is data {self.first_error}")
+        if self.only_thinking:
+            lines.append(f"Of those, {self.only_thinking:,} spent all their tokens on thinking.")
+        if self.failed > self.only_thinking:
+            which = "the others" if self.only_thinking else "those"
+            lines.append(
+                f"The same command tries {which} again. "
+                "Rows that you correct need a file of their own."
+            )
+        if self.cut_short or self.only_thinking:
+            lines.append("A higher --max-new-tokens redoes only the rows that reached the limit.")
+        return lines
 
     def __str__(self) -> str:
         answered = f"{self.answered:,} of {self.rows:,} rows answered"
@@ -42,16 +81,9 @@ class Summary:
                 f"{self.prompt_tokens:,} tokens read and {self.completion_tokens:,} written: "
                 f"{self.completion_tokens / self.seconds:,.1f} a second, start-up included."
             )
-        if self.cut_short:
-            lines.append(
-                f"Cut short: {self.cut_short:,}, by --max-new-tokens (finish_reason: length)."
-            )
-        if self.failed:
-            lines.append(f"{self.failed:,} failed. The first is data {self.first_error}")
-            lines.append(
-                "The same command tries those again. "
-                "Rows that you correct need a file of their own."
-            )
+        lines += self._lines_on_other_rows()
+        if self.pilot:
+            lines.append(str(self.pilot))
         if self.written:
             lines.append(f"Wrote {self.output}")
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import Any
 
 from shardlab._basics.errors import InputError
@@ -9,11 +10,17 @@ from shardlab._basics.errors import InputError
 from . import _columns, _header
 from ._header import NumberedRow, filled
 from ._options import Options
-from ._request import Notify, Record
+from ._request import Corrected, Notify, Record
 
 MAX_REPORTED_LINES = 20
 _ROW_INSIDE_CELL = re.compile(r"\n\d+[,;\t|]\S")
 _RULE = re.compile(r"[-=_:*]{3,}|```\w*")
+_NUMBER = re.compile(r"[\d.,]+")
+_LETTER = re.compile(r"[^\W\d_]")
+_CONTINUED_SENTENCE = re.compile(r" [a-z]")
+# What Qualtrics and SurveyMonkey write under the header.
+_IMPORT_ID = '{"ImportId":'
+_OPEN_QUESTION = "Open-Ended Response"
 
 
 def _column_names(header_cells: Sequence[Any]) -> list[str]:
@@ -50,30 +57,126 @@ class _Reader:
         self.blank_record: Record = {name: blank for name in self.names if name}
         self.skipped_lines: list[int] = []
         self.short_lines: list[int] = []
+        self.split_lines: list[int] = []
+        self.empty_lines: list[int] = []
+        self.first_width: int | None = None  # of the first row of data
+        self.overlong: tuple[int, int] | None = None  # a line that may have a stray separator
+        self.widths_differ = False
 
-    def records(self, rows: Iterable[NumberedRow]) -> Iterator[Record]:
-        for number, cells in rows:
+    def _is_second_header_row(self, cells: Sequence[Any], next_cells: Sequence[Any]) -> bool:
+        """Survey programs describe the columns in one or two more rows."""
+        if any(text.startswith(_IMPORT_ID) for text in filled([*cells, *next_cells])):
+            return True
+        texts = filled(cells)
+        if _OPEN_QUESTION in texts and not filled(cells[:1]):
+            return True
+        if not self.names or texts == self.header_texts:
+            return False
+        pairs = zip(self.names, cells, strict=False)
+        respelt = [
+            name
+            for name, cell in pairs
+            if name != cell and _columns.key(name) == _columns.key(cell)
+        ]
+        return len(respelt) > 1 and "responseid" in map(_columns.key, respelt)
+
+    def _below_header(self, rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+        remaining = iter(rows)
+        top: list[NumberedRow] = []
+        for number, cells in remaining:
+            if number > self.header_number:
+                top = [(number, cells), *islice(remaining, 2)]
+                break
+            if number < self.header_number and filled(cells):
+                _remember(number, self.skipped_lines)
+        while (
+            top
+            and self.names
+            and self._is_second_header_row(top[0][1], top[1][1] if top[1:] else ())
+        ):
+            number, _ = top.pop(0)
+            self.notify(
+                Corrected(f"{self.where}: line {number} describes the columns, and is no row.")
+            )
+        return chain(top, remaining)
+
+    def _is_a_row(self, blank_cells: Sequence[Any]) -> bool:
+        """A line with no separator is no row of a CSV file with several columns."""
+        return self.is_sheet or len(blank_cells) > 1 or len(self.names) <= 1
+
+    def records(self, rows: Iterable[NumberedRow]) -> Iterator[Record | None]:
+        """Blank rows count up to the last row that is filled, or that is written as ""."""
+        blank_rows = 0
+        empty_lines: list[int] = []
+        for number, cells in self._below_header(rows):
             texts = filled(cells)
-            if number == self.header_number or not texts:
+            is_explicit = not self.is_sheet and list(cells) == [""]
+            if not texts and not is_explicit:
+                if self._is_a_row(cells):
+                    blank_rows += 1
+                else:
+                    _remember(number, empty_lines)
                 continue
-            is_title = number < self.header_number
-            if is_title or texts == self.header_texts or all(map(_RULE.fullmatch, texts)):
+            if texts and (texts == self.header_texts or all(map(_RULE.fullmatch, texts))):
                 _remember(number, self.skipped_lines)
                 continue
-            self._refuse_second_header(number, texts)
-            if not self.is_sheet:
-                self._check_quoting(number, cells, texts)
-            yield self._record(cells)
+            yield from repeat(None, blank_rows)
+            blank_rows = 0
+            self.empty_lines = empty_lines.copy()
+            if texts:
+                self._refuse_second_header(number, texts)
+                if not self.is_sheet:
+                    self._check_quoting(number, cells, texts)
+            yield self._record(cells) if texts else None
+        if blank_rows and not self.is_sheet and len(self.names) > 1:
+            self.notify(f"{self.where}: the {blank_rows:,} blank rows at its end are left out.")
         self._report()
 
     def _refuse_second_header(self, number: int, texts: list[str]) -> None:
         shared = self.lowered_header.intersection(map(str.lower, texts))
-        if len(shared) > 1 and _columns.could_be_header(shared, self.options):
-            raise InputError(
-                f"{self.where} has a header in line {self.header_number} and a different one in "
-                f"line {number}. "
-                "Give each table a file of its own, or the same columns in the same order."
-            )
+        if len(shared) < 2 or not _columns.could_be_header(shared, self.options):
+            return
+        if any(map(_NUMBER.fullmatch, texts)) or 2 * len(shared) < len(texts):
+            return  # data, of which some values equal the names of columns
+        if self.options.header_row and shared != self.lowered_header:
+            return
+        way_out = "Give each table a file of its own, or the same columns in the same order."
+        if shared != self.lowered_header:
+            way_out += f" If line {number} is data, add --header-row {self.header_number}."
+        raise InputError(
+            f"{self.where} has a header in line {self.header_number} and a different one in "
+            f"line {number}. {way_out}"
+        )
+
+    def _too_many_cells(self, number: int, cells: int) -> InputError:
+        return InputError(
+            f"{self.where}, line {number}, has {cells} cells under a header of "
+            f"{self.named_width}. Put double quotes around text that contains the separator."
+        )
+
+    def _check_width(self, number: int, cells: Sequence[str]) -> None:
+        """A separator inside unquoted text moves the later cells, even if the last one is empty."""
+        is_overlong = len(cells) > len(self.names)
+        beyond = cells[self.named_width :]
+        if filled(beyond) and (is_overlong or _CONTINUED_SENTENCE.match(beyond[0])):
+            raise self._too_many_cells(number, len(cells))
+        splits_a_sentence = any(map(_CONTINUED_SENTENCE.match, cells[1:]))
+        if splits_a_sentence and is_overlong:
+            raise self._too_many_cells(number, len(cells))
+        if splits_a_sentence:
+            _remember(number, self.split_lines)
+
+        # Separators at the end of every row are harmless.
+        self.first_width = self.first_width or len(cells)
+        self.widths_differ = self.widths_differ or len(cells) != self.first_width
+        if is_overlong and not self.overlong:
+            texts = filled(cells)
+            if any(map(_LETTER.search, texts[:-1])):
+                self.overlong = number, len(cells)
+        if self.overlong and self.widths_differ:
+            raise self._too_many_cells(*self.overlong)
+        if len(cells) < self.named_width:
+            _remember(number, self.short_lines)
 
     def _check_quoting(self, number: int, cells: Sequence[Any], texts: list[str]) -> None:
         """Look for the signs of a missing or an extra quotation mark."""
@@ -82,15 +185,8 @@ class _Reader:
                 f"{self.where}: a quoted cell holds lines that look like rows. "
                 "Check for a stray quotation mark."
             )
-        if not self.names:
-            return
-        if len(cells) > len(self.names) and filled(cells[self.named_width :]):
-            raise InputError(
-                f"{self.where}, line {number}, has {len(cells)} cells under a header of "
-                f"{len(self.names)}. Put double quotes around text that contains the separator."
-            )
-        if len(cells) < self.named_width:
-            _remember(number, self.short_lines)
+        if self.names:
+            self._check_width(number, cells)
 
     def _record(self, cells: Sequence[Any]) -> Record:
         record = self.blank_record.copy()
@@ -102,16 +198,17 @@ class _Reader:
         return record
 
     def _report(self) -> None:
-        if self.skipped_lines:
-            lines = ", ".join(map(str, self.skipped_lines))
-            self.notify(
-                f"{self.where}: passed over as a title, a rule or a repeated header: line {lines}."
-            )
-        if self.short_lines:
-            lines = ", ".join(map(str, self.short_lines))
-            self.notify(
-                f"{self.where}: line {lines} has fewer cells than the header. Is all text quoted?"
-            )
+        notes = {
+            "passed over as a title, a rule or a repeated header: line {}.": self.skipped_lines,
+            "passed over as an empty line, which is no row: line {}.": self.empty_lines,
+            "line {} has fewer cells than the header. Is all text quoted?": self.short_lines,
+            "line {} has a cell that seems to continue a sentence. Is all text quoted?": (
+                self.split_lines
+            ),
+        }
+        for note, lines in notes.items():
+            if lines:
+                self.notify(f"{self.where}: {note.format(', '.join(map(str, lines)))}")
 
 
 def _remember(number: int, lines: list[int]) -> None:
@@ -126,8 +223,8 @@ def records(
     options: Options,
     notify: Notify,
     is_sheet: bool,
-) -> Iterator[Record]:
-    """With no header, the columns are column_1, column_2 and so on.
+) -> Iterator[Record | None]:
+    """With no header, the columns are column_1, column_2 and so on. None is a blank row.
 
     The rows of a sheet may have any length, while those of a CSV file must match the header.
     """

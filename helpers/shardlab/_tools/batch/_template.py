@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-# Braces around anything with quotes or a colon, such as an example of JSON, are only text.
-_NAME = r"""[^\s{}"':][^{}"':\n]*"""
+_NAME = r"[^\s{}][^{}\n]*"
 _IN_DOUBLE_BRACES = r"\{\{\s*(?P<double>" + _NAME + r"?)\s*\}\}"
 _IN_SINGLE_BRACES = r"\{(?P<single>" + _NAME + r")\}"
 _PLACEHOLDER = re.compile(rf"(?<!\\)(?:{_IN_DOUBLE_BRACES}|{_IN_SINGLE_BRACES})")
+_PUNCTUATION_OF_JSON = re.compile("[\"':]")
 
 
 def _name(placeholder: re.Match[str]) -> str:
@@ -19,15 +19,27 @@ def _unescaped(text: str) -> str:
 
 
 def names_in(template: str) -> list[str]:
+    """Everything in braces that may be a column's name."""
     return [_name(placeholder) for placeholder in _PLACEHOLDER.finditer(template)]
 
 
+def may_be_text(name: str) -> bool:
+    """Quotes and colons occur in a form's questions, but also in an example of JSON."""
+    return bool(_PUNCTUATION_OF_JSON.search(name))
+
+
+def starts_like_json(name: str) -> bool:
+    return name.startswith(('"', "'"))
+
+
 def fill(template: str, values: Mapping[str, str]) -> str:
+    """Braces around anything else than a key of `values` stay as they are."""
     parts = []
     position = 0
     for placeholder in _PLACEHOLDER.finditer(template):
-        parts.append(_unescaped(template[position : placeholder.start()]))
-        parts.append(values[_name(placeholder)])
-        position = placeholder.end()
+        if _name(placeholder) in values:
+            parts.append(_unescaped(template[position : placeholder.start()]))
+            parts.append(values[_name(placeholder)])
+            position = placeholder.end()
     parts.append(_unescaped(template[position:]))
     return "".join(parts)

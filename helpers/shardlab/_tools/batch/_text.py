@@ -9,10 +9,10 @@ from pathlib import Path
 from shardlab._basics.errors import InputError
 from shardlab._basics.text import UNICODE, encoding_of
 
-from ._request import Notify
+from ._request import Corrected, Notify
 
 LONGEST_ROW = 32 * 2**20  # characters
-
+CHUNK_CHARACTERS = 2**20
 EXAMINED_BYTES = 32 * 2**20  # the encoding is told from this much of a file
 # Text in an older encoding is valid UTF-8 by chance, but in a smaller share of its lines than this.
 CHANCE_UTF8_SHARE = 0.1
@@ -40,11 +40,25 @@ class Text:
                     # Files that were joined end to end have byte order marks in the middle too.
                     yield line.removeprefix("\ufeff")
         except UnicodeError as error:
-            name = self.encoding.removesuffix("-sig")
-            raise InputError(
-                f"{self.path} stops being {name} text after line {number}. "
-                "Save it as UTF-8, or give its --encoding."
-            ) from error
+            raise self._undecodable(number) from error
+
+    def chunks(self) -> Iterator[str]:
+        """The same text, for a file whose lines may have any length."""
+        number = 0
+        try:
+            with self.path.open(encoding=self.encoding) as file:
+                for index, chunk in enumerate(iter(partial(file.read, CHUNK_CHARACTERS), "")):
+                    yield chunk if index else chunk.removeprefix("\ufeff")
+                    number += chunk.count("\n")
+        except UnicodeError as error:
+            raise self._undecodable(number) from error
+
+    def _undecodable(self, after_line: int) -> InputError:
+        name = self.encoding.removesuffix("-sig")
+        return InputError(
+            f"{self.path} stops being {name} text after line {after_line}. "
+            "Save it as UTF-8, or give its --encoding."
+        )
 
 
 def open_text(path: Path, given_encoding: str | None, notify: Notify) -> Text:
@@ -55,7 +69,7 @@ def open_text(path: Path, given_encoding: str | None, notify: Notify) -> Text:
         encoding = encoding_of(file.read(EXAMINED_BYTES))
     if encoding is None:
         raise InputError(
-            f"{path} is not text. Give JSONL, CSV, TSV, xlsx or a text file with one prompt a "
+            f"{path} is not text. Give JSONL, CSV, TSV, xlsx, Parquet or text with one prompt a "
             "line. If it is text, give its --encoding, such as utf-8."
         )
     text = Text(path, _codec_name(encoding))
@@ -101,13 +115,15 @@ def _refuse_mixed_encodings(path: Path) -> None:
 
 def _note_encoding(text: Text, notify: Notify) -> None:
     """Show the first words that depend on the encoding, so that the user can check them."""
-    line = next((line for line in text.lines() if not line.isascii()), None)
+    lines = (line for chunk in text.chunks() for line in chunk.split("\n"))
+    line = next((line for line in lines if not line.isascii()), None)
     if line is None:
         return
     first = next(index for index, character in enumerate(line) if not character.isascii())
     start = max(0, first - EXAMPLE_LEAD_CHARACTERS)
     example = " ".join(line[start : start + EXAMPLE_CHARACTERS].split())
-    notify(
+    note = (
         f"{text.path.name} is not UTF-8, and is read as {text.encoding}: {example!r}. "
         "If that looks wrong, give --encoding."
     )
+    notify(note if text.encoding == "cp1252" else Corrected(note))

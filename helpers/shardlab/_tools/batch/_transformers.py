@@ -1,5 +1,6 @@
 """The transformers engine: loading, sizing the batches, and surviving a lack of memory."""
 
+import functools
 import gc
 import logging
 from collections.abc import Callable, Iterator
@@ -9,11 +10,12 @@ from typing import Any
 import torch
 import transformers
 
-from . import _attention, _decode, _generate
+from . import _attention, _decode, _generate, _logprobs, _tokens
+from ._label_rounds import Rounds, Thinking
+from ._labels import Labeller
 from ._layout import Replica
 from ._request import Answer, Notify, Request, RowError, failed
 from ._sampling import Row
-from ._tokens import NO_TEMPLATE_NOTE, SAMPLING, encode
 
 WINDOW_ROWS = 4096  # that are sorted by length together
 CACHE_SHARE = 2 / 3  # of the GPUs' free memory
@@ -57,8 +59,8 @@ def _model_class(config: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
-def _load(replica: Replica) -> tuple[Any, Any, Decoder]:
-    """The model, its tokenizer, and the decoding function that suits the model."""
+def _load(replica: Replica) -> tuple[Any, Decoder]:
+    """The model, and the decoding function that suits it."""
     # cuDNN's attention is the default on an H100. It plans anew for each shape, so at each step.
     torch.backends.cuda.enable_cudnn_sdp(False)
     trust = replica.trust_remote_code
@@ -76,9 +78,7 @@ def _load(replica: Replica) -> tuple[Any, Any, Decoder]:
         options["attn_implementation"] = _attention.ATTENTION
         decode = _decode.decode
 
-    model = _model_class(config).from_pretrained(replica.folder, **options)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(replica.folder, trust_remote_code=trust)
-    return model, tokenizer, decode
+    return _model_class(config).from_pretrained(replica.folder, **options), decode
 
 
 def _end_tokens(model: Any, tokenizer: Any) -> set[int]:
@@ -175,7 +175,7 @@ class Engine:
             yield failed(
                 longest.request.row,
                 f"Out of memory with this row alone ({longest.max_length:,} tokens). "
-                "Shorten it, or run the same command with more memory.",
+                "Run the same command with more memory, or shorten this row in a file of its own.",
             )
         else:
             attempted_tokens = sum(row.max_length for row in rows)
@@ -197,28 +197,73 @@ def _note_slow_paths(model: Any, replica: Replica, decode: Decoder, notify: Noti
         )
 
 
+def _windows(requests: Iterator[Request]) -> Iterator[list[Request]]:
+    return iter(lambda: list(islice(requests, WINDOW_ROWS)), [])
+
+
+def _texts(
+    engine: Engine,
+    requests: Iterator[Request],
+    tokenizer: Any,
+    end_tokens: set[int],
+    context: int | None,
+) -> Iterator[Answer]:
+    for window in _windows(requests):
+        rows = []
+        for request in window:
+            try:
+                prompt = _tokens.encode(request, tokenizer, _tokens.SAMPLING)
+                _tokens.check_length(len(prompt), request.options["max_tokens"], context)
+                rows.append(Row(request, prompt, tokenizer, end_tokens))
+            except RowError as error:
+                yield failed(request.row, error)
+        yield from engine.answers(rows)
+
+
+def _labels(
+    engine: Engine,
+    requests: Iterator[Request],
+    tokenizer: Any,
+    end_tokens: set[int],
+    labeller: Labeller,
+) -> Iterator[Answer]:
+    read = _logprobs.with_our_cache if engine.decode is _decode.decode else _logprobs.with_generate
+    reader = Engine(engine.model, read, engine.budget, engine.notify)
+    thinking_row = functools.partial(Thinking, tokenizer=tokenizer, end_tokens=end_tokens)
+    rounds = Rounds(reader.answers, engine.answers, thinking_row)
+    has_own_decoder = engine.model.config.is_encoder_decoder
+    for window in _windows(requests):
+        steps = {}
+        for request in window:
+            try:
+                prompt = _tokens.encode(request, tokenizer, _tokens.SAMPLING)
+                continues_text = _tokens.continues_text(request, tokenizer) and not has_own_decoder
+                steps[request.row] = labeller.steps(request, prompt, continues_text)
+            except RowError as error:
+                yield failed(request.row, error)
+        yield from rounds.answers(steps)
+
+
 def answers(replica: Replica, requests: Iterator[Request], notify: Notify) -> Iterator[Answer]:
-    model, tokenizer, decode = _load(replica)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        replica.folder, trust_remote_code=replica.trust_remote_code
+    )
+    vocabulary = _tokens.vocabulary(tokenizer)
+    vocabulary.check_thinking(replica.thinking)
+    model, decode = _load(replica)
     end_tokens = _end_tokens(model, tokenizer)
     _reset_generation_config(model, tokenizer)
     _note_slow_paths(model, replica, decode, notify)
     if not tokenizer.chat_template:
-        notify(NO_TEMPLATE_NOTE)
+        notify(_tokens.NO_TEMPLATE_NOTE)
     context = _context(model, replica)
     engine = Engine(model, decode, _budget(model, replica, decode), notify)
     gc.freeze()  # The libraries' millions of objects need never be searched for garbage again.
     gc.enable()
 
-    while True:
-        window = list(islice(requests, WINDOW_ROWS))
-        if not window:
-            return
-        rows = []
-        for request in window:
-            try:
-                prompt = encode(request, tokenizer, context, SAMPLING)
-            except RowError as error:
-                yield failed(request.row, error)
-                continue
-            rows.append(Row(request, prompt, tokenizer, end_tokens))
-        yield from engine.answers(rows)
+    if replica.choices:
+        labeller = Labeller(
+            vocabulary, replica.choices, replica.thinking, context, keeps_cache=True
+        )
+        return _labels(engine, requests, tokenizer, end_tokens, labeller)
+    return _texts(engine, requests, tokenizer, end_tokens, context)

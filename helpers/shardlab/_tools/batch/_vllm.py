@@ -4,18 +4,19 @@ Requests are added as others finish, so vLLM always has work, and each answer is
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
+from . import _tokens
+from ._labels import Labeller, Read, Steps, Write, advance
 from ._layout import Replica
 from ._request import Answer, Notify, Request, RowError, answered, failed
-from ._tokens import NO_TEMPLATE_NOTE, SAMPLING, encode
 
-MAX_IN_FLIGHT = 2048  # twice the most that vLLM runs at once by default
-SUPPORTED_OPTIONS = SAMPLING | {
+BATCHES_IN_FLIGHT = 2  # one runs, and one waits
+SUPPORTED_OPTIONS = _tokens.SAMPLING | {
     "response_format",
     "frequency_penalty",
     "presence_penalty",
@@ -35,51 +36,100 @@ def _structured_outputs(response_format: dict[str, Any]) -> Any:
     raise RowError(f"This engine has no response_format {kind}. Use json_schema, or --server.")
 
 
-def _add(llm: Any, tokenizer: Any, request: Request) -> None:
-    context = llm.llm_engine.model_config.max_model_len
-    tokens = encode(request, tokenizer, context, SUPPORTED_OPTIONS)
-    (prompt,) = llm.renderer.render_cmpl([{"prompt_token_ids": tokens}])
-    options = dict(request.options)
-    structure = _structured_outputs(options.pop("response_format", {}))
-    sampling = SamplingParams(
-        **options, structured_outputs=structure, output_kind=RequestOutputKind.FINAL_ONLY
-    )
-    llm.llm_engine.add_request(str(request.row), prompt, sampling)
+def _as_request(step: Read | Write) -> tuple[list[int], dict[str, Any]]:
+    """The tokens and the arguments of SamplingParams."""
+    if isinstance(step, Read):
+        ((path, tokens),) = step.branches.items()
+        options: dict[str, Any] = {"max_tokens": 1, "temperature": 0, "detokenize": False}
+        return [*step.prompt, *path], options | {"logprob_token_ids": tokens}
+    options = dict(step.options)
+    options.pop("chat_template_kwargs", None)
+    options["structured_outputs"] = _structured_outputs(options.pop("response_format", {}))
+    return step.prompt, options
 
 
-def _answer(output: Any) -> Answer:
-    row = int(output.request_id)
-    completion = output.outputs[0]
-    reason = completion.finish_reason
-    if reason not in ("stop", "length"):
-        return failed(row, f"vLLM did not finish this row ({reason}).")
-    prompt_tokens = len(output.prompt_token_ids)
-    return answered(row, completion.text, reason, prompt_tokens, len(completion.token_ids))
+class _Engine:
+    """Each row has one request in vLLM at a time."""
+
+    def __init__(self, replica: Replica) -> None:
+        self.llm = LLM(replica.folder, **replica.vllm_options())
+        self.tokenizer = self.llm.get_tokenizer()
+        self.context = self.llm.llm_engine.model_config.max_model_len
+        vocabulary = _tokens.vocabulary(self.tokenizer)
+        vocabulary.check_thinking(replica.thinking)
+        self.labeller = None
+        if replica.choices:
+            self.labeller = Labeller(vocabulary, replica.choices, replica.thinking, self.context)
+        self.in_flight: dict[str, tuple[Request, Steps | None, Read | Write]] = {}
+        self._numbers = count()
+
+    def _add(self, request: Request, steps: Steps | None, step: Read | Write) -> None:
+        tokens, options = _as_request(step)
+        (prompt,) = self.llm.renderer.render_cmpl([{"prompt_token_ids": tokens}])
+        sampling = SamplingParams(**options, output_kind=RequestOutputKind.FINAL_ONLY)
+        request_id = str(next(self._numbers))
+        self.llm.llm_engine.add_request(request_id, prompt, sampling)
+        self.in_flight[request_id] = request, steps, step
+
+    def _continue(self, request: Request, steps: Steps, result: object) -> Answer | None:
+        step = advance(request.row, steps, result)
+        if isinstance(step, dict):
+            return step
+        self._add(request, steps, step)
+        return None
+
+    def start(self, request: Request) -> Answer | None:
+        """Returns the row's answer if it has one already."""
+        prompt = _tokens.encode(request, self.tokenizer, SUPPORTED_OPTIONS)
+        if self.labeller:
+            continues_text = _tokens.continues_text(request, self.tokenizer)
+            steps = self.labeller.steps(request, prompt, continues_text)
+            return self._continue(request, steps, None)
+        _tokens.check_length(len(prompt), request.options["max_tokens"], self.context)
+        self._add(request, None, Write(prompt, request.options))
+        return None
+
+    def finish(self, output: Any) -> Answer | None:
+        """Returns the row's answer, unless the row needs another request."""
+        request, steps, step = self.in_flight.pop(output.request_id)
+        completion = output.outputs[0]
+        reason = completion.finish_reason
+        if reason not in ("stop", "length"):
+            return failed(request.row, f"vLLM did not finish this row ({reason}).")
+        generated = list(completion.token_ids)
+        if steps is None:
+            prompt = step.prompt
+            answer = answered(request.row, completion.text, reason, len(prompt), len(generated))
+            return _tokens.with_thinking_apart(answer, request, self.tokenizer, prompt, generated)
+        if isinstance(step, Write):
+            return self._continue(request, steps, generated)
+        ((path, tokens),) = step.branches.items()
+        logprobs = {(*path, token): completion.logprobs[0][token].logprob for token in tokens}
+        return self._continue(request, steps, logprobs)
+
+
+def _started(engine: _Engine, request: Request) -> Answer | None:
+    try:
+        return engine.start(request)
+    except Exception as error:
+        if type(error).__name__ == "EngineDeadError":
+            raise
+        return failed(request.row, error)
 
 
 def answers(replica: Replica, requests: Iterator[Request], notify: Notify) -> Iterator[Answer]:
-    llm = LLM(replica.folder, **replica.vllm_options())
-    tokenizer = llm.get_tokenizer()
-    if not getattr(tokenizer, "chat_template", True):
-        notify(NO_TEMPLATE_NOTE)
+    engine = _Engine(replica)
+    core = engine.llm.llm_engine
+    if not getattr(engine.tokenizer, "chat_template", True):
+        notify(_tokens.NO_TEMPLATE_NOTE)
 
-    in_flight = 0
+    most_in_flight = BATCHES_IN_FLIGHT * core.vllm_config.scheduler_config.max_num_seqs
     while True:
-        new_requests = list(islice(requests, MAX_IN_FLIGHT - in_flight))
-        if not new_requests and not in_flight:
+        new_requests = list(islice(requests, most_in_flight - len(engine.in_flight)))
+        if not new_requests and not engine.in_flight:
             break
-        for request in new_requests:
-            try:
-                _add(llm, tokenizer, request)
-                in_flight += 1
-            except Exception as error:
-                if type(error).__name__ == "EngineDeadError":
-                    raise
-                yield failed(request.row, error)
-        if not in_flight:
-            continue
-        for output in llm.llm_engine.step():
-            if output.finished:
-                in_flight -= 1
-                yield _answer(output)
-    llm.llm_engine.engine_core.shutdown()
+        results = [_started(engine, request) for request in new_requests]
+        if engine.in_flight:
+            results += [engine.finish(output) for output in core.step() if output.finished]
+        yield from filter(None, results)
+    core.engine_core.shutdown()

@@ -1,7 +1,7 @@
 """One replica's process, which reads and writes one JSON value in each line.
 
 Standard input has the replica's settings, and then the requests. Standard output has answers and
-objects with a `note`, and ends with an object that has `done` or `fatal`.
+objects with `ready` or a `note`, and ends with one that has `done`, `refused` or `fatal`.
 """
 
 import gc
@@ -11,6 +11,9 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
+
+from shardlab._basics.errors import InputError
 
 from ._layout import Replica
 from ._request import Request, one_line
@@ -30,15 +33,22 @@ def main() -> None:
     def notify(note: str) -> None:
         send({"note": note})
 
+    def requests() -> Iterator[Request]:
+        send({"ready": True})  # an engine asks for its first request when its model is loaded
+        for line in sys.stdin:
+            yield Request(*json.loads(line))
+
     replica = Replica(**json.loads(sys.stdin.readline()))
     if replica.engine == "transformers":
         # Until the model is loaded, garbage collection would take a fifth of the time.
         gc.disable()
-    requests = (Request(*json.loads(line)) for line in sys.stdin)
     try:
         engine = importlib.import_module(f"._{replica.engine}", __package__)
-        for answer in engine.answers(replica, requests, notify):
+        for answer in engine.answers(replica, requests(), notify):
             send(answer)
+    except InputError as error:
+        send({"refused": str(error)})
+        os._exit(1)
     except Exception as error:
         traceback.print_exc()
         if not _ENGINE_CORE_ERROR.search(str(error)):

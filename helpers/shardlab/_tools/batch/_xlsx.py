@@ -1,6 +1,5 @@
 """Excel workbooks: the sheet, and its cells as plain values."""
 
-import datetime
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -9,35 +8,20 @@ from pathlib import Path
 from typing import IO, Any
 
 import openpyxl
-from openpyxl.utils.escape import unescape
 
 from shardlab._basics.errors import InputError, suggestion
 
-from . import _columns, _header, _table
+from . import _columns, _header, _sheet_cells, _table
 from ._header import NumberedRow, filled
 from ._options import Options
-from ._request import Notify, Record
+from ._request import Corrected, Notify, Record
 
 MAX_UNPACKED_BYTES = 2**30
+MOST_UNNAMED_COLUMNS = 2000
 
 
-def _plain_value(cell: Any) -> Any:
-    value = cell.value
-    if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n")
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return str(value)
-    if isinstance(value, int) and set(cell.number_format) == {"0"}:
-        digits = len(cell.number_format)
-        if digits > 1:  # a code such as 00123, which the sheet shows with its zeros
-            return f"{value:0{digits}}"
-    return value
-
-
-def _rows(path: Path, value_sheet: Any, formula_sheet: Any) -> Iterator[NumberedRow]:
-    """The rows of one sheet, which is given twice: with its values and with its formulas."""
+def _cells(path: Path, value_sheet: Any, formula_sheet: Any) -> Iterator[NumberedRow]:
+    """The cells of one sheet, which is given twice: with its values and with its formulas."""
     # Some programs record a wrong size, and the rows past that size would be lost.
     value_sheet.reset_dimensions()
     formula_sheet.reset_dimensions()
@@ -49,7 +33,59 @@ def _rows(path: Path, value_sheet: Any, formula_sheet: Any) -> Iterator[Numbered
                     f"{path}, cell {formula_cell.coordinate}, is a formula that has never been "
                     "calculated. Open the workbook in a spreadsheet program and save it."
                 )
-        yield number, [_plain_value(cell) for cell in cells]
+        yield number, cells
+
+
+def _plain(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
+    for number, cells in rows:
+        yield number, [_sheet_cells.plain_value(cell) for cell in cells]
+
+
+def _shown(cell: Any, name: str, notify: Notify) -> Any:
+    if not _sheet_cells.has_number_format(cell):
+        return _sheet_cells.plain_value(cell)
+    text = _sheet_cells.shown(cell.value, cell.number_format)
+    if text is None:
+        notify(
+            f"Column {name!r} has the number format {cell.number_format}, but the prompts get the "
+            "stored numbers. For the numbers as they are shown, save the sheet as CSV."
+        )
+    if text is None or text == str(cell.value):
+        return cell.value
+    notify(Corrected(f"The numbers in column {name!r} are read as the sheet shows them."))
+    return text
+
+
+def _as_shown(
+    rows: Iterator[NumberedRow], sheet: Any, header: NumberedRow, options: Options, notify: Notify
+) -> Iterator[NumberedRow]:
+    """The prompt's columns get their number formats, and each row of a merged cell its value."""
+    header_number, header_cells = header
+    names = header_cells or [f"column_{number}" for number in range(1, MOST_UNNAMED_COLUMNS)]
+    in_prompt = {
+        index: str(name)
+        for index, name in enumerate(names)
+        if name is not None and _columns.is_in_prompt(name, options)
+    }
+    last_rows = {
+        (column - 1, first): last
+        for column, first, last in _sheet_cells.merged_downwards(sheet)
+        if column - 1 in in_prompt and first > header_number
+    }
+    merged: dict[int, tuple[int, Any]] = {}  # for each column, the last row and the value
+    for number, cells in rows:
+        values = [_sheet_cells.plain_value(cell) for cell in cells]
+        if number > header_number and filled(values):
+            for index, name in in_prompt.items():
+                last_row, value = merged.get(index, (0, None))
+                if number <= last_row:
+                    notify(Corrected(f"A merged cell in column {name!r} counts for all its rows."))
+                    values += [None] * (index + 1 - len(values))
+                    values[index] = value
+                elif index < len(cells):
+                    values[index] = _shown(cells[index], name, notify)
+                    merged[index] = last_rows.get((index, number), 0), values[index]
+        yield number, values
 
 
 def _possible_sheets(path: Path, workbook: Any, wanted: str | None) -> list[str]:
@@ -81,10 +117,10 @@ def _choose_sheet(path: Path, samples: dict[str, list[NumberedRow]], options: Op
 
 def _read(
     path: Path, values: Any, formulas: Any, options: Options, notify: Notify
-) -> Iterator[Record]:
+) -> Iterator[Record | None]:
     samples = {}
     for name in _possible_sheets(path, values, options.sheet):
-        rows = _rows(path, values[name], values[name])
+        rows = _plain(_cells(path, values[name], values[name]))
         samples[name] = list(islice(rows, _header.sample_size(options)))
     name = _choose_sheet(path, samples, options)
 
@@ -93,9 +129,11 @@ def _read(
         header = _header.find(samples[name], options)
         if header is None:
             raise _header.not_found(f"{path}, sheet {name},", samples[name], options)
+        _header.check_single_column(str(path), header, samples[name], options)
     if len(samples) > 1:
         notify(f"{path.name}: reading sheet {name!r}.")
-    rows = _rows(path, values[name], formulas[name])
+    cells = _cells(path, values[name], formulas[name])
+    rows = _as_shown(cells, values[name], header or _header.NONE, options, notify)
     return _table.records(str(path), rows, header, options, notify, is_sheet=True)
 
 
@@ -107,7 +145,7 @@ def _check_size(path: Path, file: IO[bytes]) -> None:
         )
 
 
-def records(path: Path, options: Options, notify: Notify) -> Iterator[Record]:
+def records(path: Path, options: Options, notify: Notify) -> Iterator[Record | None]:
     try:
         with (
             path.open("rb") as value_file,

@@ -7,14 +7,15 @@ from ._lease import lease_file
 from ._practice import Practice
 from ._practice import start as start_practice
 from ._practice_commands import SLURM_COMMANDS
-from ._progress import ending
-from ._script import batch_script, fetch_script, job_script, script
+from ._progress import ending, stage_of, work_is_done
+from ._script import Client, batch_script, client_script, fetch_script, job_script, script
 from ._slurm import QueueEntry, call, clean_environment, environment_of_job, job_number
 from ._states import Ready
 from .servers import find
 
 __all__ = [
     "SLURM_COMMANDS",
+    "Client",
     "Job",
     "Launch",
     "Practice",
@@ -23,6 +24,7 @@ __all__ = [
     "batch_script",
     "call",
     "clean_environment",
+    "client_script",
     "draft_site",
     "end_with_this_process",
     "ending",
@@ -35,5 +37,7 @@ __all__ = [
     "limit_polling",
     "prepare",
     "script",
+    "stage_of",
     "start_practice",
+    "work_is_done",
 ]

@@ -178,9 +178,13 @@ def prepare(
     idle_minutes: float = 0,
     flags: Sequence[str] = (),
     expert_parallel: bool = False,
+    longest_request: int | None = None,
     **site_options: Any,
 ) -> Launch:
-    """The arguments are the options of `shardlab script`. `flags` go to `vllm serve`."""
+    """The arguments are the options of `shardlab script`. `flags` go to `vllm serve`.
+
+    With `longest_request`, a context that nobody has set is no longer than that.
+    """
     planner.check_counts(nodes=nodes, gpus_per_node=gpus_per_node, tp=tp, replicas=replicas)
     _check_options(backend, replicas, idle_minutes)
     cluster = sites.with_options(sites.chosen(site), site_options)
@@ -202,6 +206,8 @@ def prepare(
         release=cluster.vllm_release,
         ask_hub=gpu is not None,
     )
+    if longest_request and workload.shape and not options.max_model_len:
+        workload = workload.with_context(min(longest_request, workload.shape.max_context))
     if gpu and workload.shape_error and not (nodes or gpus_per_node):
         raise InputError(f"{workload.shape_error} To go on without a plan, give --nodes.")
     # The practice cluster's GPUs are processes on a few cores, so it takes as few as it can.

@@ -72,6 +72,13 @@ class Practice:
             time.sleep(POLL_S)
 
 
+def is_reached_by(env: Mapping[str, str]) -> bool:
+    """Whether `env` is that of a running practice cluster, such as a lesson's."""
+    sbatch = Path(env.get("SLURM_CONF", "/")).parent / "bin/sbatch"
+    is_ours = (sbatch.parents[1] / "real").is_dir() and (sbatch.parents[1] / "munge.key").exists()
+    return is_ours and shutil.which("sbatch", path=env["PATH"]) == str(sbatch)
+
+
 def pretend_laptop(env: Mapping[str, str]) -> Path | None:
     """If `env` leads to a practice cluster with SSH, the command that runs others on its laptop."""
     commands = Path(env.get("SLURM_CONF", "/")).parent / "bin"

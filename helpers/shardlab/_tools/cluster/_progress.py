@@ -56,6 +56,18 @@ def stage(entry: _slurm.QueueEntry, start_up: _log.StartUp) -> str:
     return "starting"
 
 
+def stage_of(entry: _slurm.QueueEntry, log: Path) -> str:
+    start_up = _log.StartUp(log, job_id="")
+    start_up.update()
+    return stage(entry, start_up)
+
+
+def work_is_done(log: Path) -> bool:
+    """Whether the job ended because its client had finished without a failure."""
+    end = _log.ending_of(log)
+    return end is not None and end.state.cause == "client-done"
+
+
 def notes_on_start(ready: Ready) -> list[str]:
     """How long the start took, and how the ranks talk. Older scripts do not report it."""
     notes = []

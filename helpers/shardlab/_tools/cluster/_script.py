@@ -5,7 +5,8 @@ Each script there is a runnable file and also a Jinja template: comment lines th
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,11 +15,13 @@ import jinja2
 from shardlab._basics import shell
 from shardlab._basics.errors import InputError
 from shardlab._basics.paths import COURSE
+from shardlab._knowledge import sites
 from shardlab._knowledge.sites import Site
 
 from ._launch import Launch, prepare
 from ._site_commands import function_body
 
+TIME_WARNING_S = 60  # Slurm may send the warning up to a minute earlier
 _SHEBANG = "#!/bin/bash"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader([Path(__file__).with_name("templates"), COURSE / "slurm"]),
@@ -46,11 +49,10 @@ def script(
     return job_script(prepare(model, site, **options))
 
 
-def job_script(launch: Launch) -> str:
-    """slurm/serve.sbatch for this launch."""
+def _serving(name: str, launch: Launch, **values: object) -> str:
     site = launch.site
     return _render(
-        "serve.sbatch",
+        name,
         site,
         launch=launch,
         summary=" ".join(str(launch).splitlines()),
@@ -58,6 +60,45 @@ def job_script(launch: Launch) -> str:
         on_each_node=function_body(site.on_each_node, "on_each_node"),
         model=shell.quoted(launch.model),
         flags=_array(launch.flags),
+        **values,
+    )
+
+
+def job_script(launch: Launch) -> str:
+    """slurm/serve.sbatch for this launch."""
+    return _serving("serve.sbatch", launch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Client:
+    """A command that uses the server inside its job. It also gets --server, and maybe --shard."""
+
+    name: str  # of the job
+    program: Sequence[str]
+    arguments: Sequence[str]
+    variables: Mapping[str, str]
+    # The job sets these two to its number of GPUs, and to the seconds that its start took.
+    gpus_variable: str
+    start_variable: str
+
+
+def client_script(launch: Launch, client: Client, array: int | None) -> str:
+    """slurm/serve.sbatch for a job, or an array of jobs, that ends when its client does."""
+    seconds = 60 * sites.minutes(launch.site.time)
+    warning_s = round(min(TIME_WARNING_S, seconds / 10))
+    names = [f"--job-name={client.name}", f"--signal=B:USR1@{warning_s}"]
+    if array:
+        names += [f"--array=0-{array - 1}", "--output=batch-%A_%a.log"]
+    else:
+        names.append("--output=batch-%j.log")
+    variables = (f"{name}={shell.quoted(value)}" for name, value in client.variables.items())
+    in_bash = {
+        "program": " ".join(map(shell.quoted, client.program)),
+        "arguments": _array(client.arguments),
+        "variables": " ".join(variables),
+    }
+    return _serving(
+        "client.sbatch", launch, client=asdict(client) | in_bash, names=names, array=array
     )
 
 

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import sys
 from typing import Any, Protocol
 
 import httpx
@@ -81,6 +82,13 @@ def _is_nearby(host: str) -> bool:
         return "." not in host or host.endswith((".localhost", ".local", ".internal"))
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _socket_path(text: str) -> str:
     path = user_path(text)
     if not exists(path) or not path.is_socket():
@@ -129,6 +137,19 @@ class Endpoint:
 
     def __str__(self) -> str:
         return self._text
+
+    def warn_about_key(self) -> None:
+        """Say so if the key for OpenAI's own service is about to go to another host."""
+        ours, openai = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
+        host = self.url.host
+        if ours or not openai or _is_loopback(host) or f".{host}".endswith(".openai.com"):
+            return
+        print(
+            f"Warning: the key in OPENAI_API_KEY is sent to {host}. To send no key, first run: "
+            "unset OPENAI_API_KEY. To send another, put it in VLLM_API_KEY.",
+            file=sys.stderr,
+            flush=True,
+        )
 
     def client(self, timeout_s: float = 600) -> httpx.Client:
         """A client that sends the key. Its paths are relative to the root of the API."""

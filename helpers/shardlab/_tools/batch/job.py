@@ -1,0 +1,235 @@
+"""--site: a Slurm job that starts the site's vLLM as `shardlab serve` does, and then asks it.
+
+Our own process runs outside the server's container, so the image needs nothing of ours.
+"""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from shardlab._basics.errors import InputError
+from shardlab._basics.paths import user_path
+from shardlab._knowledge import sites
+from shardlab._tools import cluster
+from shardlab._tools.cluster import servers
+
+from . import _engines, _pace, _pilot, _results, _run, job_status
+from ._options import MOST_CONCURRENCY, Options
+from ._request import Notify, RowError
+from ._summary import Summary
+from ._task import Task
+
+REQUESTS_PER_REPLICA = 256
+TEMPLATE_TOKENS = 512  # that a chat template may add, such as its own system prompt
+CONTEXT_STEP = 1024
+MOST_TASKS = 1000  # Slurm's usual limit for an array
+_OPTIONS_OF_THE_SERVER = ("dtype", "quantization", "tp", "replicas", "max_model_len")
+# The client in the job gets every other option.
+_NOT_FOR_THE_CLIENT = (
+    *_OPTIONS_OF_THE_SERVER,
+    "engine",
+    "batch_tokens",
+    "trust_remote_code",
+    "overwrite",
+    "quiet",
+)
+_REFUSED = {
+    "server": "--site starts a server of its own. Give --model in place of --server.",
+    "shard": "With --site, an array divides the rows. Give --array N in place of --shard.",
+    "pp": "With --site, the GPUs that --tp leaves become pipeline stages. Give --nodes, not --pp.",
+    "engine_options": "With --site, vLLM's flags go last, after two dashes: -- --max-num-seqs 64",
+}
+
+
+def _checked(given: dict[str, Any], array: int | None) -> Options:
+    for name, reason in _REFUSED.items():
+        if name in given:
+            raise InputError(reason)
+    if given.get("engine", "vllm") != "vllm":
+        raise InputError(
+            "--site runs the site's vLLM, and a site's image has no other engine. "
+            "Leave out --engine, or submit slurm/batch.sbatch for transformers."
+        )
+    if not given.get("model"):
+        raise InputError("--site needs a model to serve. Give --model.")
+    if array is not None and not 1 <= array <= MOST_TASKS:
+        raise InputError(f"--array is a number of tasks, from 1 to {MOST_TASKS:,}, not {array}.")
+    if array and given.get("pilot"):
+        raise InputError("A pilot is one small job. Leave out --array.")
+    of_client = {name: value for name, value in given.items() if name not in _OPTIONS_OF_THE_SERVER}
+    of_client["engine"] = "vllm"
+    return Options(**of_client)
+
+
+def _longest_request(task: Task) -> int | None:
+    """An upper limit of a row's tokens, since a token has at least one byte. None with images."""
+    longest = 0
+    for row, line in enumerate(task.source.lines()):
+        try:
+            request = task.prompts.request(row, json.loads(line))
+        except RowError:
+            continue
+        parts = [] if isinstance(request.prompt, str) else request.prompt
+        if any(isinstance(message.get("content"), list) for message in parts):
+            return None
+        text = json.dumps(request.prompt, ensure_ascii=False).encode(errors="replace")
+        longest = max(longest, len(text) + request.options["max_tokens"])
+    return CONTEXT_STEP * math.ceil((longest + TEMPLATE_TOKENS) / CONTEXT_STEP)
+
+
+def _words(name: str, value: Any) -> Iterator[str]:
+    """With `=`, a value may start with a dash."""
+    flag = "--" + name.replace("_", "-")
+    if value is True:
+        yield flag
+    elif name == "stop":
+        yield from (f"{flag}={text}" for text in value)
+    else:
+        yield f"{flag}={value}"
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    launch: cluster.Launch
+    array: int | None
+    notify: Notify
+
+    @property
+    def _precision(self) -> str:
+        """The server's options that change its answers."""
+        options = self.launch.layout.options
+        return " ".join(filter(None, (options.dtype, options.quantization, options.kv_cache_dtype)))
+
+    @property
+    def _identity(self) -> dict[str, Any]:
+        return self.task.identity(_engines.server_identity(self.launch.model, self._precision))
+
+    def _arguments(self) -> list[str]:
+        usual = Options(model="any")
+        options = replace(self.task.options, model=self.launch.model)
+        if options.json_schema:  # the file may change while the job waits
+            schema = options.sampling()["response_format"]["json_schema"]["schema"]
+            options = replace(options, json_schema=json.dumps(schema))
+        if options.concurrency == usual.concurrency:
+            requests = REQUESTS_PER_REPLICA * self.launch.layout.replicas
+            options = replace(options, concurrency=min(MOST_CONCURRENCY, requests))
+        if options.timeout == usual.timeout:  # a queue in the server is no fault
+            options = replace(options, timeout=round(60 * sites.minutes(self.launch.site.time)))
+        files = (self.task.source.path, self.task.progress.output)
+        words = ["batch", *(str(path.absolute()) for path in files)]
+        for field in fields(options):
+            value = getattr(options, field.name)
+            if field.name not in _NOT_FOR_THE_CLIENT and value != getattr(usual, field.name):
+                words += _words(field.name, value)
+        return words
+
+    def script(self, launch: cluster.Launch | None = None) -> str:
+        variables = {name: os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", "PYTHONPATH")}
+        client = cluster.Client(
+            name=job_status.JOB_NAME,
+            program=(sys.executable, "-P", "-m", "shardlab"),
+            arguments=self._arguments(),
+            variables=variables | {_engines.JOB_PRECISION: self._precision},
+            gpus_variable=_engines.JOB_GPUS,
+            start_variable=_engines.JOB_START_S,
+        )
+        launch = launch or self.launch
+        # In a container, the server would name a folder by its real path.
+        named = replace(launch, flags=(*launch.flags, "--served-model-name", launch.model))
+        return cluster.client_script(named, client, self.array)
+
+    def _continues(self) -> bool:
+        task = self.task
+        return task.progress.would_continue(self._identity, task.options.overwrite)
+
+    def rows(self) -> tuple[int, int]:
+        """How many rows the job covers, and how many of those are left to do."""
+        task = self.task
+        total = sum(1 for _ in task.our_numbers())
+        if not self._continues():
+            return total, total
+        with task.progress.answers() as saved:
+            return total, total - task.count_to_do(saved)[None]
+
+    def _estimate(self, left: int) -> str:
+        paces = _pace.in_folder(self.task.progress.folder)
+        gpus = self.launch.layout.gpus
+        pace = max(
+            (one for one in paces if one.gpus == gpus), key=lambda one: one.asked, default=None
+        )
+        if self.task.options.pilot:
+            return "The job ends when they are done, and its log has the pilot's report."
+        if not pace or not self._continues():
+            return "To measure their cost first, add: --pilot 200"
+        tasks = self.array or 1
+        each_s = pace.start_s + left / pace.rows_per_s / tasks
+        text = f"At the measured speed, they take about {_pilot.duration(each_s)}"
+        if not self.launch.site.practice:
+            text += f" and {_pilot.gpu_hours_text(tasks * gpus * each_s / 3600)}"
+        text += ", with the start-up."
+        if each_s > 60 * sites.minutes(self.launch.site.time):
+            text += " That is over the time limit: raise --time or --array, or submit again later."
+        return text
+
+    def cost(self) -> str:
+        total, left = self.rows()
+        lines = [self.launch.model, str(self.launch)]
+        if self.array and not self.launch.site.practice:
+            gpu_hours = _pilot.gpu_hours_text(self.array * self.launch.gpu_hours)
+            lines.append(f"The array has {self.array} such jobs: at most {gpu_hours} in all.")
+        lines.append(f"{left:,} of {total:,} rows are to do. {self._estimate(left)}")
+        return "\n".join(lines)
+
+    def finish_here(self) -> Summary:
+        """With no row left, the output needs no job."""
+        summary = Summary(self.task.progress.output)
+        with _run.claimed(self.task, self._identity):
+            _results.finish(self.task, summary, self.notify)
+        summary.resumed = summary.answered
+        return summary
+
+    def submit(self, force: bool) -> job_status.Submitted:
+        output = self.task.progress.output.absolute()
+        job_status.refuse_second_job(output)
+        text, env = servers.checked_script(self.launch, force, self.script)
+        with _run.claimed(self.task, self._identity):
+            total, left = self.rows()
+        job = servers.queue(text, self.launch.site, env, "batch")
+        return job_status.remember(job, output, self.array, total, left)
+
+
+@contextmanager
+def prepare(
+    source: str, output: str, site: str, array: int | None = None, **given: Any
+) -> Iterator[Job]:
+    """`given` has the options of `shardlab batch`, and those that it shares with `serve`."""
+    names = {field.name for field in fields(Options)}
+    of_batch = {name: value for name, value in given.items() if name in names}
+    options = _checked(of_batch, array)
+    of_server = {
+        name: value
+        for name, value in given.items()
+        if name not in names or name in _OPTIONS_OF_THE_SERVER
+    }
+    flags = list(of_server.pop("flags", ()))
+    if options.trust_remote_code:
+        flags.append("--trust-remote-code")
+    if options.batch_tokens:
+        flags += ["--max-num-batched-tokens", str(options.batch_tokens)]
+
+    notify = _run.notifier(options.quiet)
+    with _run.opened(user_path(source), user_path(output), options, notify) as task:
+        launch = cluster.prepare(
+            str(options.model),
+            site,
+            flags=flags,
+            longest_request=_longest_request(task),
+            **of_server,
+        )
+        yield Job(task, launch, array, notify)

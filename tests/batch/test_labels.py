@@ -1,0 +1,307 @@
+"""--choices and --thinking in each engine, against a direct calculation.
+
+No reasoning model is small enough for these tests, so they train a tiny one. It says whether a
+digit is even, and thinks first unless its chat template says not to.
+"""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import transformers
+
+from shardlab import InputError, batch, hub, serving
+from shardlab._knowledge import vllm
+from shardlab._tools.batch import _attention, _labels, _server_labels, _tokens, _transformers
+from shardlab._tools.batch._layout import Replica
+from shardlab._tools.batch._request import Request
+
+QUESTIONS = [f"Is {digit} even{'?' * (1 + digit % 3)}" for digit in range(6)]
+# Two labels begin alike, one is the start of another, and most have several tokens.
+LABELS = ["yes", "yes indeed", "no", "not at all", "not sure"]
+TEMPLATE = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|assistant|>"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+)
+
+
+def thought(question):
+    return f"{question[3]} is {'odd' if int(question[3]) % 2 else 'even'}"
+
+
+def training_texts():
+    for question in QUESTIONS:
+        answers = (
+            ["no", "no", "not at all", "not sure"]
+            if "odd" in thought(question)
+            else ["yes", "yes", "yes indeed"]
+        )
+        for answer in answers:
+            for thinking in (f"{thought(question)}\n", "\n"):
+                reply = f"<think>\n{thinking}</think>\n\n{answer}<|end|>"
+                yield f"<|user|>{question}<|assistant|>{reply}"
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("thinker")
+    pieces = tokenizers.ByteLevelBPETokenizer()
+    specials = ["<|end|>", "<|user|>", "<|assistant|>", "<think>", "</think>"]
+    pieces.train_from_iterator(
+        ["yes no not even odd"] * 2, 280, special_tokens=specials, show_progress=False
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(pieces.to_str()),
+        eos_token="<|end|>",
+        pad_token="<|end|>",
+        chat_template=TEMPLATE,
+    )
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=320,
+        hidden_size=128,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        max_position_embeddings=256,
+        eos_token_id=0,
+        bos_token_id=None,
+    )
+    model = transformers.LlamaForCausalLM(config)
+    texts = list(training_texts())
+    encoded = tokenizer(texts, padding=True, return_tensors="pt")
+    targets = encoded.input_ids.masked_fill(encoded.attention_mask == 0, -100)
+    for row, text in enumerate(texts):  # it learns only what follows the prompt
+        prompt = (
+            text[: text.index("</think>") + 10]
+            if "<think>\n\n" in text
+            else text[: text.index("<think>")]
+        )
+        targets[row, : len(tokenizer.encode(prompt))] = -100
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(80):
+        optimizer.zero_grad()
+        model(**encoded, labels=targets).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def directly(folder, prompt_text, labels):
+    """Each label's share, from one plain forward pass over the prompt and the label."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    prompt = tokenizer.encode(prompt_text)
+    tokens = {label: tokenizer.encode(label) for label in labels}
+    starts_with = {}
+    for label, own in tokens.items():
+        with torch.no_grad():
+            logprobs = (
+                model(torch.tensor([prompt + own])).logits[0, len(prompt) - 1 :].log_softmax(-1)
+            )
+        starts_with[label] = math.exp(sum(logprobs[step, token] for step, token in enumerate(own)))
+    exact = dict(starts_with)
+    for label, own in tokens.items():
+        for other, longer in tokens.items():
+            if other != label and longer[: len(own)] == own:
+                exact[label] -= starts_with[other]
+    return {label.strip(): share / sum(exact.values()) for label, share in exact.items()}
+
+
+@pytest.fixture(scope="module")
+def expected(thinker):
+    def for_question(question, thinking):
+        inside = "\n" if thinking == "off" else f"{thought(question)}\n"
+        return directly(
+            thinker, f"<|user|>{question}<|assistant|><think>\n{inside}</think>\n\n", LABELS
+        )
+
+    return {
+        thinking: [for_question(one, thinking) for one in QUESTIONS] for thinking in ("on", "off")
+    }
+
+
+def check_labels(rows, expected, thinking):
+    for row, question, shares in zip(rows, QUESTIONS, expected[thinking or "on"], strict=True):
+        assert row["probabilities"] == pytest.approx(shares, abs=2e-4)
+        assert row["response"] == max(shares, key=shares.get)
+        assert row.get("reasoning") == (None if thinking == "off" else thought(question))
+    assert 0.2 < rows[0]["probabilities"]["yes indeed"] < rows[0]["probabilities"]["yes"]
+
+
+def in_this_process(folder, prompts=QUESTIONS, max_tokens=20, thinking=None, **settings):
+    options = {"max_tokens": max_tokens, "temperature": 0}
+    if thinking:
+        options["chat_template_kwargs"] = {"enable_thinking": thinking == "on"}
+    requests = (
+        Request(
+            row,
+            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt[0],
+            options,
+        )
+        for row, prompt in enumerate(prompts)
+    )
+    replica = Replica("transformers", str(folder), "float32", thinking=thinking, **settings)
+    return sorted(_transformers.answers(replica, requests, print), key=lambda answer: answer["row"])
+
+
+@pytest.mark.parametrize("thinking", ["on", "off", None])
+@pytest.mark.parametrize("has_our_cache", [True, False])
+def test_transformers_gives_the_calculated_probabilities(
+    thinker, expected, thinking, has_our_cache, monkeypatch
+):
+    if not has_our_cache:
+        monkeypatch.setattr(_attention, "SUITED", set())
+    rows = in_this_process(thinker, thinking=thinking, choices=LABELS, batch_tokens=90)
+    check_labels(rows, expected, thinking)
+
+
+@pytest.mark.parametrize("choices", [(), LABELS])
+@pytest.mark.parametrize("template", [TEMPLATE, TEMPLATE.split("{% if")[0] + "<think>\n"])
+def test_thinking_is_apart_whoever_opens_it_and_running_out_is_said(
+    thinker, tmp_path, template, choices
+):
+    folder = shutil.copytree(thinker, tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(template + "{{ '' }}")
+    first = in_this_process(folder, choices=choices)[0]
+    assert (first["reasoning"], first["response"]) == ("0 is even", "yes")
+    first = in_this_process(folder, choices=choices, max_tokens=4)[0]
+    assert "response" not in first
+    assert "still reasoning" in first["error"]
+    assert first["reasoning"].startswith("0")
+    if template != TEMPLATE:
+        with pytest.raises(InputError, match="always thinks"):
+            in_this_process(folder, thinking="off")
+
+
+def test_one_branch_at_a_time_gives_the_same_with_fewer_reads_for_a_sure_model(thinker):
+    vocabulary = _tokens.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
+    labels = [f"{number:03}" for number in range(300)]
+    favourite = tuple(vocabulary.encode("123"))
+
+    def answer(keeps_cache):
+        steps = _labels.Labeller(vocabulary, labels, None, None, keeps_cache).steps(
+            Request(0, "", {"temperature": 0}), [5], continues_text=False
+        )
+        reads = 0
+        step = _labels.advance(0, steps)
+        while isinstance(step, _labels.Read):
+            reads += 1
+            paths = [(*path, token) for path, tokens in step.branches.items() for token in tokens]
+            logprobs = {path: -0.1 if path == favourite[: len(path)] else -16 for path in paths}
+            step = _labels.advance(0, steps, logprobs)
+        return step["probabilities"], reads
+
+    (whole, _), (pruned, reads) = answer(True), answer(False)
+    assert pruned == pytest.approx(whole, abs=2e-6)
+    assert reads == 3
+
+
+@pytest.mark.slow
+def test_a_real_model_with_a_chat_and_with_raw_text():
+    folder = hub.fetch(hub.SMALL_MODEL)
+    labels = ["Paris", "Paris, France", "Parma", "The capital is Rome"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    chat = [{"role": "user", "content": "The capital of France? One word."}]
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    of_chat, of_raw = in_this_process(
+        folder, [[chat], ["The capital of France is"]], choices=labels
+    )
+    assert of_chat["probabilities"] == pytest.approx(directly(folder, text, labels), abs=1e-4)
+    spaced = [f" {label}" for label in labels]
+    assert of_raw["probabilities"] == pytest.approx(
+        directly(folder, "The capital of France is", spaced), abs=1e-4
+    )
+    with pytest.raises(InputError, match="does not think"):
+        in_this_process(folder, thinking="on")
+
+
+@pytest.fixture
+def answer_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("in.txt").write_text("\n".join(QUESTIONS))
+
+    def run(**options):
+        batch.run("in.txt", "out.jsonl", **{"max_new_tokens": 20, "overwrite": True} | options)
+        return [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+
+    return run
+
+
+@pytest.mark.slow
+def test_a_pilot_of_sampled_labels_into_a_table(thinker, answer_file):
+    options = {"model": thinker, "dtype": "float32", "thinking": "off", "temperature": 1}
+    summary = batch.run(
+        "in.txt", "out.csv", choices='yes, no,"a, b"', samples=20, pilot=6, **options
+    )
+    header = Path("out.csv").read_text().splitlines()[0]
+    assert header.endswith('"sample","probability_yes","probability_no","probability_a, b"')
+    assert summary.pilot.counts == {"yes": 60, "no": 60, "a, b": 0}
+    assert summary.pilot.startup_seconds > 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("thinking", ["off", None])
+def test_vllm_gives_the_calculated_probabilities(
+    thinker, expected, answer_file, vllm_installed, thinking
+):
+    rows = answer_file(
+        model=thinker, engine="vllm", dtype="float32", choices=LABELS, thinking=thinking
+    )
+    check_labels(rows, expected, thinking)
+
+
+@pytest.mark.full
+def test_vllm_keeps_thinking_apart(thinker, answer_file, vllm_installed):
+    rows = answer_file(model=thinker, engine="vllm", dtype="float32")
+    assert [row["reasoning"] for row in rows] == list(map(thought, QUESTIONS))
+    assert rows[0]["response"] == "yes"
+
+
+@pytest.mark.slow
+def test_a_vllm_server_gives_the_calculated_probabilities(
+    thinker, expected, answer_file, vllm_installed, monkeypatch
+):
+    flags = [
+        *vllm.cpu_options().flags(),
+        "--dtype=float32",
+        "--max-model-len=256",
+        "--reasoning-parser=qwen3",
+    ]
+    command = [vllm_installed / "vllm", "serve", thinker, *flags, "--uds", serving.new_socket()]
+    server = serving.start(command, vllm.local_variables(), log="vllm.log")
+    try:
+        server.wait_until_ready()
+        for thinking in ("on", "off", None):
+            check_labels(
+                answer_file(server=server.socket, choices=LABELS, thinking=thinking),
+                expected,
+                thinking,
+            )
+        first = answer_file(server=server.socket)[0]
+        assert (first["reasoning"], first["response"]) == ("0 is even", "yes")
+        assert (
+            "still reasoning"
+            in answer_file(server=server.socket, choices=LABELS, max_new_tokens=3)[0]["error"]
+        )
+
+        # An older vLLM ignores logprob_token_ids.
+        likeliest = _server_labels.ServerLabeller._likeliest
+
+        def as_if_older(self, prompt, wanted):
+            return likeliest(self, prompt, {} if "logprob_token_ids" in wanted else wanted)
+
+        monkeypatch.setattr(_server_labels.ServerLabeller, "_likeliest", as_if_older)
+        monkeypatch.setattr(_server_labels, "_TOP_LOGPROBS", 1)
+        check_labels(
+            answer_file(server=server.socket, choices=LABELS, thinking="off"), expected, "off"
+        )
+    finally:
+        server.stop()
