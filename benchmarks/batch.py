@@ -22,7 +22,7 @@ RECIPES = ("one by one", "fixed batches", "unpadded budget", "generate_batch", "
 OURS = {"ours, transformers": "transformers", "ours, vLLM": "vllm"}
 # For each of our engines: its rivals, and how many times as fast as the best of them it must be.
 TARGETS = {
-    "ours, transformers": (["fixed batches", "unpadded budget"], 2),
+    "ours, transformers": (["fixed batches", "unpadded budget"], 3),
     "ours, vLLM": (["bare vLLM"], 0.9),
 }
 DTYPE = "float32"  # in 16 bits, rounding lets equally right programs choose different words

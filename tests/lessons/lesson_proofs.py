@@ -185,13 +185,12 @@ def it_broke(text, pictures):
 
 
 def capstone(text, pictures):
-    (saved,) = numbers(r"Cancelled with (\d+) of 120", text)
-    assert 31 < saved < 120
-    assert f"120 of 120 rows answered ({saved:.0f} by an earlier run)" in text
-    assert "120 answers for 120 rows. Answered twice: 0." in text
-    assert numbers(r"Quality: (\d+) of 40", text)[0] > 20
-    files = "answers.jsonl answers.jsonl.progress batch.sbatch report.md sample_notes.csv submit.sh"
-    assert files in text
+    assert numbers(r"(\d+) responses are a bare number", text)[0] < 5
+    assert numbers(r"chosen at random:\n +\d+ +(\d+)%  1\n", text)[0] > 90
+    assert "All labels together had only" in text
+    assert re.search(r"198 of 200 rows answered \(198 by an earlier run\)(?s:.*)Skipped: 2", text)
+    assert numbers(r"(\d+)% of 198 are right", text)[0] > 65
+    assert numbers(r"The least confident quarter holds (\d+)%", text)[0] > 35
 
 
 def experts(text, pictures):

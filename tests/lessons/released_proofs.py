@@ -113,6 +113,16 @@ def it_broke(text, pictures):
     assert "No fault found" not in text
 
 
+def capstone(text, pictures):
+    (saved,) = numbers(r"Cancelled with (\d+) of 120", text)
+    assert 31 < saved < 120
+    assert f"120 of 120 rows answered ({saved:.0f} by an earlier run)" in text
+    assert "120 answers for 120 rows. Answered twice: 0." in text
+    assert numbers(r"Quality: (\d+) of 40", text)[0] > 20
+    files = "answers.jsonl answers.jsonl.progress batch.sbatch report.md sample_notes.csv submit.sh"
+    assert files in text
+
+
 PROOFS = lesson_proofs.PROOFS | {
     "01": will_it_fit,
     "04": why_is_it_slow,
@@ -122,4 +132,5 @@ PROOFS = lesson_proofs.PROOFS | {
     "08": from_my_laptop,
     "09": more_people,
     "10": it_broke,
+    "11": capstone,
 }

@@ -133,13 +133,14 @@ def test_the_recipe_that_finds_the_first_error(run_recipe):
 
 
 def test_the_recipe_that_resumes_a_killed_batch(run_recipe):
-    prompt = '{"prompt": "What is the capital of France?"}'
+    prompt = '{"prompt": "Is Paris the capital of France? Yes or No?"}'
     Path("prompts.jsonl").write_text(f"{prompt}\n{prompt}\n{prompt}\n")
     Path("answers.jsonl").write_text('{"response": "earlier"}\n{"resp')
     run_recipe("11")
     lines = Path("answers.jsonl").read_text().splitlines()
     answers = [json.loads(line)["response"] for line in lines]
-    assert ["Paris" in answer for answer in answers] == [False, True, True]
+    assert answers == ["earlier", "Yes", "Yes"]
+    assert sum(json.loads(lines[1])["probabilities"].values()) == pytest.approx(1)
 
 
 def test_the_recipe_that_spreads_experts_over_two_nodes(run_recipe, practice_env, eventually):

@@ -18,7 +18,7 @@ FORBIDDEN_UNSHARE = "#!/bin/sh\necho 'unshare: unshare failed: Operation not per
         (7, "(?s)Not checked.*SUBMIT = True.*The answer: .*Paris"),
         (8, "(?s)with history: .*Biscuit.*Not checked"),
         (10, "The repaired job answers: .*Paris"),
-        (11, "Answered twice: 0"),
+        (11, "198 of 200 rows answered"),
         (13, "(?s)no slow practice network.*The cause was: (small cache|batch limit)"),
     ],
 )

@@ -75,7 +75,7 @@ def test_the_base_install_does_a_login_nodes_work_without_torch(how, install):
     assert shardlab("lessons", "course").returncode == 0
     copied_lessons = sorted(Path("course").glob("notebooks/*.ipynb"))
     assert [path.name for path in copied_lessons] == [path.name for path in LESSONS]
-    assert Path("course/notebooks/sample_notes.csv").exists()
+    assert Path("course/notebooks/survey.csv").exists()
     assert Path("course/slurm/jupyter.sbatch").exists()
     assert Path("env/share/jupyter/kernels/shardlab/kernel.json").exists()
 

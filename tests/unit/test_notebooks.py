@@ -90,7 +90,7 @@ def test_stored_outputs_are_clean(path):
     assert stderr.count("\n") <= 3
 
 
-@pytest.mark.parametrize("path", [*LESSONS[:11], *LESSONS[12:]], ids=lambda path: path.stem)
+@each_lesson
 def test_a_lesson_has_one_lab_with_hints_before_its_solution(path):
     (lab,) = cells(path, "lab")
     (name,) = set(checked_names(path)) & set(labs.LABS)

@@ -11,6 +11,7 @@ from . import (
     crowd,
     download,
     experts,
+    labelling,
     sizing,
     slow,
     slow_service,
@@ -37,6 +38,7 @@ LABS = {
     "own-tunnel": Lab(tunnel.judge),
     "waiting-time": Lab(waiting.judge),
     "broken-job": Lab(broken_job.judge),
+    "good-labels": Lab(labelling.judge),
     "deal-experts": Lab(experts.judge),
     "slow-job": Lab(slow_service.judge),
 }

@@ -27,6 +27,7 @@ from ._task import Task
 REQUESTS_PER_REPLICA = 256
 TEMPLATE_TOKENS = 512  # that a chat template may add, such as its own system prompt
 CONTEXT_STEP = 1024
+PILOT_ROWS = 500
 MOST_TASKS = 1000  # Slurm's usual limit for an array
 _OPTIONS_OF_THE_SERVER = ("dtype", "quantization", "tp", "replicas", "max_model_len")
 # The client in the job gets every other option.
@@ -166,7 +167,11 @@ class Job:
         if self.task.options.pilot:
             return "The job ends when they are done, and its log has the pilot's report."
         if not pace or not self._continues():
-            return "To measure their cost first, add: --pilot 200"
+            return (
+                f"To measure their cost first, add: --pilot {PILOT_ROWS}"
+                if left > PILOT_ROWS
+                else ""
+            )
         tasks = self.array or 1
         each_s = pace.start_s + left / pace.rows_per_s / tasks
         text = f"At the measured speed, they take about {_pilot.duration(each_s)}"
@@ -184,7 +189,7 @@ class Job:
             gpu_hours = _pilot.gpu_hours_text(self.array * self.launch.gpu_hours)
             lines.append(f"The array has {self.array} such jobs: at most {gpu_hours} in all.")
         lines.append(f"{left:,} of {total:,} rows are to do. {self._estimate(left)}")
-        return "\n".join(lines)
+        return "\n".join(lines).rstrip()
 
     def finish_here(self) -> Summary:
         """With no row left, the output needs no job."""
