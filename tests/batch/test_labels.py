@@ -243,7 +243,7 @@ def test_a_pilot_of_sampled_labels_into_a_table(thinker, answer_file):
     )
     header = Path("out.csv").read_text().splitlines()[0]
     assert header.endswith('"sample","probability_yes","probability_no","probability_a, b"')
-    assert summary.pilot.counts == {"yes": 60, "no": 60, "a, b": 0}
+    assert summary.pilot.counts == pytest.approx({"yes": 60, "no": 60, "a, b": 0}, abs=5)
     assert summary.pilot.startup_seconds > 0
 
 

@@ -65,6 +65,9 @@ def test_the_context_is_planned_for_the_longest_row(shardlab):
         ("--shard 0/2", "--array N"),
         ("--array 0", "from 1 to"),
         ("--array 2 --pilot 5", "Leave out --array"),
+        ("--max-new-tokens 4096 --max-model-len 2048", "no room for a prompt"),
+        ("--template Q7", "names no column"),
+        ("--choices a, b", "quotation marks"),
         ("--column missing", "no column"),
         ("--model Llama-3.1-405B --nodes 1", "would fail"),
     ],
@@ -72,6 +75,15 @@ def test_the_context_is_planned_for_the_longest_row(shardlab):
 def test_a_job_that_cannot_work_is_refused_before_the_queue(shardlab, options, cause):
     status, printed = shardlab(*batch_at("leonardo", *options.split(), model="Qwen3-8B"))
     assert (status, cause in printed) == (2, True), printed
+
+
+def test_notes_on_thinking_and_on_copies_name_options_that_work(shardlab):
+    command = batch_at("leonardo", "--dry-run", "--nodes=2", model="Qwen3-8B")
+    _, printed = shardlab(*command)
+    assert "--thinking off" in printed
+    assert "add: --replicas 8" in printed
+    status, printed = shardlab(*command, "--thinking=off", "--replicas=8", "--account=p1")
+    assert (status, "Note:" in printed, "REPLICAS=8" in printed) == (0, False, True)
 
 
 def test_the_variable_alone_submits_nothing(shardlab, stand_in_server, monkeypatch):

@@ -53,6 +53,8 @@ def _split_off_vllm_flags(words: list[str]) -> tuple[list[str], list[str]]:
 def _not_understood(word: str, command: str) -> InputError:
     option = word.split("=")[0]  # the value may be a secret
     message = f"{option} is not understood."
+    if command == "batch" and not word.startswith("-"):
+        message += " A value with spaces needs quotation marks, as in: --choices 'yes, no'."
     if command in _WITH_VLLM_FLAGS:
         message += " Flags for vLLM go last, after two dashes."
     return InputError(f"{message} See: shardlab {command} --help")

@@ -128,6 +128,8 @@ class Options:
     def _check_combinations(self) -> None:
         if self.column and self.template:
             raise InputError("--column and --template both say what the prompt is. Give one.")
+        if self.template and "{" not in self.template:
+            raise InputError("--template names no column. Put one in braces, such as {text}.")
         if self.system and self.system_column:
             raise InputError("--system and --system-column both give a system prompt. Give one.")
         if self.raw and (self.system or self.system_column):

@@ -64,8 +64,8 @@ class Pilot:
         if self.label_mass is not None and self.label_mass < LOW_LABEL_MASS:
             lines.append(
                 f"All labels together had only {self.label_mass:.1%} of the model's probability, "
-                "at the median. The model wanted to write something else. In the prompt, ask for "
-                "the label alone, and spell it as in --choices."
+                "at the median. So the model would rather write something else, or another "
+                "spelling. The labels may still be right: check some."
             )
         return lines
 
@@ -78,7 +78,7 @@ class Pilot:
             whole += f", which is {gpu_hours_text(self.gpu_hours)} on {self.gpus} GPUs"
             start += f" ({gpu_hours_text(self.gpus * self.startup_seconds / 3600)})"
         elif self.gpus == 0:
-            whole += " on this CPU, which is 0 GPU-hours"
+            whole += " on this CPU, and use no GPU-hours"
         else:
             whole += f", which is {gpu_hours_text(self.seconds / 3600)} for each GPU of the server"
             start = "The server's start-up is not included"

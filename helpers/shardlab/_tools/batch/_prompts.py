@@ -226,6 +226,8 @@ class Prompts:
 
     def _check_system_prompt(self) -> None:
         system = self._options.system
+        if system == "":
+            self._notify("--system is empty, so the rows get no system prompt.")
         if not system:
             unused = self._columns_with_key(*_SYSTEM_KEYS)
             if unused and not self._system_columns:

@@ -188,7 +188,8 @@ class Job:
         if self.array and not self.launch.site.practice:
             gpu_hours = _pilot.gpu_hours_text(self.array * self.launch.gpu_hours)
             lines.append(f"The array has {self.array} such jobs: at most {gpu_hours} in all.")
-        lines.append(f"{left:,} of {total:,} rows are to do. {self._estimate(left)}")
+        unit = "samples" if self.task.samples > 1 else "rows"
+        lines.append(f"{left:,} of {total:,} {unit} are to do. {self._estimate(left)}")
         return "\n".join(lines).rstrip()
 
     def finish_here(self) -> Summary:
@@ -207,6 +208,48 @@ class Job:
             total, left = self.rows()
         job = servers.queue(text, self.launch.site, env, "batch")
         return job_status.remember(job, output, self.array, total, left)
+
+
+def _check_context(options: Options, launch: cluster.Launch) -> None:
+    context = launch.layout.options.max_model_len
+    writes_text = not options.labels or options.thinking == "on"
+    if writes_text and context and 0 < context <= options.max_new_tokens:
+        raise InputError(
+            f"--max-new-tokens {options.max_new_tokens} leaves no room for a prompt in the context "
+            f"of {context:,}. Lower it, or raise --max-model-len."
+        )
+
+
+def _notes(options: Options, launch: cluster.Launch) -> Iterator[str]:
+    if launch.layout.options.reasoning_parser and not (options.thinking or options.raw):
+        yield (
+            "This model may think before it answers, within --max-new-tokens "
+            f"({options.max_new_tokens}). Give --thinking off, or --thinking on with thousands."
+        )
+    if not (launch.site.account or launch.site.practice):
+        yield "No --account is given, and most sites need one."
+
+
+def _note_on_replicas(
+    launch: cluster.Launch, site: str, of_server: dict[str, Any]
+) -> Iterator[str]:
+    """Like `serve`, a job uses the GPUs that it is given for one copy of the model."""
+    asked_for = {"nodes", "gpus_per_node"}
+    if (
+        not launch.layout.plan
+        or {"tp", "replicas"} & of_server.keys()
+        or not asked_for & of_server.keys()
+    ):
+        return
+    unasked = {name: value for name, value in of_server.items() if name not in asked_for}
+    each = cluster.prepare(launch.model, site, **unasked).layout.gpus
+    per_node = launch.layout.gpus_per_node
+    if each < launch.layout.gpus and per_node % each == 0:
+        yield (
+            f"The model fits on {each} of these {launch.layout.gpus} GPUs. Copies of it usually "
+            "answer more rows than one split model. "
+            f"For those, add: --replicas {launch.layout.gpus // each}"
+        )
 
 
 @contextmanager
@@ -230,11 +273,12 @@ def prepare(
 
     notify = _run.notifier(options.quiet)
     with _run.opened(user_path(source), user_path(output), options, notify) as task:
-        launch = cluster.prepare(
-            str(options.model),
-            site,
-            flags=flags,
-            longest_request=_longest_request(task),
-            **of_server,
-        )
-        yield Job(task, launch, array, notify)
+        of_server |= {"flags": flags, "longest_request": _longest_request(task)}
+        launch = cluster.prepare(str(options.model), site, **of_server)
+        _check_context(options, launch)
+        notes = [
+            *launch.notes,
+            *_notes(options, launch),
+            *_note_on_replicas(launch, site, of_server),
+        ]
+        yield Job(task, replace(launch, notes=tuple(notes)), array, notify)
