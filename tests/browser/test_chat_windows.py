@@ -36,6 +36,19 @@ def converse(page, name):
     box.fill("again")
     page.get_by_role("button", name="Send").click()
     expect(answers.last).to_have_text("3 messages. again")
+
+    Path("hold").touch()
+    box.fill("unwanted")
+    box.press("Enter")
+    expect(page.locator(".chat-status")).to_contain_text("Waiting for the server")
+    page.get_by_role("button", name="Stop", exact=True).click()
+    expect(page.locator(".chat-status")).to_have_text("Stopped.")
+    Path("hold").unlink()
+    box.fill("last")
+    box.press("Enter")
+    expect(answers).to_have_text(
+        [f"1 messages. {MARKUP}", "3 messages. again", "5 messages. ", "7 messages. last"]
+    )
     folder = os.environ.get("SCREENSHOTS")
     if folder:
         page.screenshot(path=f"{folder}/{name}.png")

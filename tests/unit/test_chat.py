@@ -200,7 +200,7 @@ def test_openai_is_imported_only_to_chat():
 
 def test_the_widget_answers_and_gives_a_refused_message_back(stand_in_server, eventually):
     transcript, controls = chat.widget(chat.Conversation(stand_in_server)).children
-    box, send, clear = controls.children
+    box, send, _stop, clear = controls.children
     box.value = "<b>"
     send.click()
     eventually(lambda: "1 messages. &lt;b&gt;" in transcript.value)

@@ -12,6 +12,7 @@ from ._release import VERSION
 
 GPU_BLOCK_TOKENS = 16  # vLLM hands out its KV cache in blocks of this many tokens
 CPU_BLOCK_TOKENS = 128
+SMALLEST_CPU_BLOCK_TOKENS = 32
 LONGEST_THAT_FITS = -1  # as max_model_len, vLLM takes the longest context that its cache holds
 MOST_CONTEXT_TOKENS = 100_000_000
 

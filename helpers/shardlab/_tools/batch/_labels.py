@@ -13,10 +13,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from shardlab._basics.errors import InputError
+from shardlab._knowledge import thinking
+from shardlab._knowledge.thinking import Marks
 
 from . import _thinking
 from ._request import CUT_SHORT, OVERFLOWED, Answer, Request, RowError, answered, failed
-from ._thinking import Marks
 from ._tokens import check_length
 from ._vocabulary import Vocabulary
 
@@ -88,13 +89,16 @@ def _pick(shares: list[float], options: dict[str, Any]) -> int:
 
 
 class Labeller:
-    """With `keeps_cache`, the engine reads all branches in one step. Otherwise, one at a time."""
+    """`switch` is the value of --thinking.
+
+    With `keeps_cache`, the engine reads all branches in one step. Otherwise, one at a time.
+    """
 
     def __init__(
         self,
         vocabulary: Vocabulary,
         labels: Sequence[str],
-        thinking: str | None,
+        switch: str | None,
         context: int | None,
         keeps_cache: bool = False,
     ) -> None:
@@ -102,7 +106,7 @@ class Labeller:
         self._labels = labels
         self._context = context
         self._keeps_cache = keeps_cache
-        self._must_think = thinking == "on" and vocabulary.has_switch
+        self._must_think = switch == "on" and vocabulary.has_switch
         self._paths = [tuple(vocabulary.encode(label)) for label in labels]
         for label, path in zip(labels, self._paths, strict=True):
             if not path or self._paths.count(path) > 1:
@@ -184,7 +188,7 @@ class Labeller:
         options = request.options | {"stop": [marks.end], "skip_special_tokens": False}
         options.pop("chat_template_kwargs", None)
         thought: list[int] = yield Write(prompt + opening, options)
-        reasoning, rest = _thinking.parts_of(self._vocabulary.decode(tuple(thought)), marks)
+        reasoning, rest = thinking.parts_of(self._vocabulary.decode(tuple(thought)), marks)
         answer = answered(request.row, "", "stop", len(prompt), len(opening) + len(thought))
         if rest is None:
             answer["finish_reason"] = CUT_SHORT if len(thought) >= limit else "stop"

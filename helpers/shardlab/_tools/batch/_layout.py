@@ -187,8 +187,13 @@ def _on_cpu(options: Options, model: Model, machine: Inventory) -> planner.Layou
     return replace(layout, options=chosen)
 
 
-def _vllm_keywords(options: Options, model: Model, layout: planner.Layout) -> dict[str, Any]:
+def _vllm_keywords(
+    options: Options, model: Model, layout: planner.Layout, on_cpu: bool
+) -> dict[str, Any]:
     keywords = layout.options.keywords() | dict(options.engine_options or {})
+    if options.labels and on_cpu:
+        # Only whole blocks are reused, and a label of several tokens asks about a prompt again.
+        keywords.setdefault("block_size", vllm.SMALLEST_CPU_BLOCK_TOKENS)
     if options.json_schema and options.thinking == "on" and "reasoning_parser" not in keywords:
         # Without a parser, vLLM applies the schema from the first token, and so forbids thinking.
         if not model.reasoning_parser:
@@ -219,7 +224,7 @@ def place(options: Options, model: Model, machine: Inventory) -> Placement:
         trust_remote_code=options.trust_remote_code,
         thinking=options.thinking,
         choices=options.labels,
-        vllm_keywords=_vllm_keywords(options, model, layout),
+        vllm_keywords=_vllm_keywords(options, model, layout, on_cpu=not gpus),
     )
     gpus_each = layout.tp * layout.pp
     replicas = []

@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 from shardlab._basics.errors import InputError, suggestion
+from shardlab._knowledge import thinking
 
-from . import _batch_line, _chats, _columns, _template, _thinking
+from . import _batch_line, _chats, _columns, _template
 from ._input import Input
 from ._options import Options
 from ._request import EmptyRow, Notify, Record, Request, RowError
@@ -47,7 +48,7 @@ class Prompts:
         self._notify = notify
         self._sampling = options.sampling()
         if options.thinking:
-            variables = _thinking.template_variables(options.thinking == "on")
+            variables = thinking.template_variables(options.thinking == "on")
             self._sampling["chat_template_kwargs"] = variables
         names = filter(self._is_a_column, _template.names_in(options.template or ""))
         self._spellings = {name: self._find(name) for name in names}

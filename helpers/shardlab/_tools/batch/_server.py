@@ -14,6 +14,7 @@ from typing import Any
 import httpx
 
 from shardlab._basics.errors import InputError, ShardlabError
+from shardlab._knowledge import thinking
 from shardlab._tools.serving.endpoint import Endpoint, complaint
 
 from . import _thinking
@@ -73,10 +74,10 @@ class _ErrorReply(Exception):
 def _with_thinking_apart(answer: Answer, request: Request) -> Answer:
     """For a server that has no reasoning parser, and so leaves the marks in the text."""
     text = answer["response"]
-    marks = _thinking.started_in(text)
+    marks = thinking.started_in(text)
     if marks is None and not isinstance(request.prompt, str):
         # The chat template may have written the start mark.
-        marks = _thinking.ended_in(text)
+        marks = thinking.ended_in(text)
         if marks and marks.start in text:
             return answer  # the text is about the marks
         is_told_to_think = request.options.get("chat_template_kwargs", {}).get("enable_thinking")
@@ -84,7 +85,7 @@ def _with_thinking_apart(answer: Answer, request: Request) -> Answer:
             return _thinking.with_reasoning(answer, text, None)
     if marks is None:
         return answer
-    return _thinking.with_reasoning(answer, *_thinking.parts_of(text, marks))
+    return _thinking.with_reasoning(answer, *thinking.parts_of(text, marks))
 
 
 def _read_answer(request: Request, content: Any) -> Answer:

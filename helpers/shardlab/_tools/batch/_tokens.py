@@ -4,6 +4,8 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from shardlab._knowledge import thinking
+
 from . import _thinking
 from ._request import Answer, Request, RowError
 from ._vocabulary import Vocabulary
@@ -109,15 +111,15 @@ def with_thinking_apart(
 ) -> Answer:
     """The marks may be special tokens, which the answer's text lacks. So this reads the tokens."""
     text = _decode(tokenizer, generated)
-    opened = _thinking.opened_by(_decode(tokenizer, prompt[-_thinking.TAIL_TOKENS :]))
-    marks = _thinking.started_in(text) or opened
+    opened = thinking.opened_by(_decode(tokenizer, prompt[-_thinking.TAIL_TOKENS :]))
+    marks = thinking.started_in(text) or opened
     if marks is None:
         return answer
     if "response_format" in request.options and text.lstrip().startswith(("{", '["', "[{")):
         return answer  # the schema has left the model no room to think
     for stop in request.options.get("stop", []):
         text = text.partition(stop)[0]
-    reasoning, response = _thinking.parts_of(text, marks)
+    reasoning, response = thinking.parts_of(text, marks)
     if response is not None:
         response = _without_special_tokens(response, tokenizer, generated)
     reasoning = _without_special_tokens(reasoning, tokenizer, generated)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlab._basics.errors import InputError
+from shardlab._knowledge import thinking
+from shardlab._knowledge.thinking import Marks
 
 from . import _thinking
-from ._thinking import Marks
 
 _PROBE = [{"role": "user", "content": "Hello"}]
 
@@ -26,17 +27,17 @@ class Vocabulary:
     def thinking_tokens(self) -> dict[int, Marks]:
         """The tokens with which this model can start to think."""
         found = {}
-        for marks in _thinking.ALL_MARKS:
+        for marks in thinking.ALL_MARKS:
             tokens = self.encode(marks.first_token)
             if len(tokens) == 1 and self.decode(tuple(tokens)).strip() == marks.first_token:
                 found[tokens[0]] = marks
         return found
 
     def opened_by(self, prompt: Sequence[int]) -> Marks | None:
-        return _thinking.opened_by(self.decode(tuple(prompt[-_thinking.TAIL_TOKENS :])))
+        return thinking.opened_by(self.decode(tuple(prompt[-_thinking.TAIL_TOKENS :])))
 
     def _probe(self, thinks: bool) -> list[int]:
-        return self.render(_PROBE, _thinking.template_variables(thinks)) if self.render else []
+        return self.render(_PROBE, thinking.template_variables(thinks)) if self.render else []
 
     @functools.cached_property
     def has_switch(self) -> bool:

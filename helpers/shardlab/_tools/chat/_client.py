@@ -9,11 +9,11 @@ _ANSWER_TIMEOUT_S = 600
 _NEEDED_HEADERS = ("host", "accept", "content-type", "content-length", "user-agent")
 
 
-def openai_client(endpoint: Endpoint) -> openai.OpenAI:
+def openai_client(endpoint: Endpoint) -> openai.AsyncOpenAI:
     """A client that never retries, follows no redirect, and uses no OPENAI_ setting but the key."""
     authorization = key_header()
 
-    def replace_headers(request: httpx2.Request) -> None:
+    async def replace_headers(request: httpx2.Request) -> None:
         # openai adds headers from the environment, which are meant for OpenAI's own service.
         for name in list(request.headers):
             if name not in _NEEDED_HEADERS:
@@ -22,14 +22,14 @@ def openai_client(endpoint: Endpoint) -> openai.OpenAI:
 
     transport = None
     if endpoint.socket:
-        transport = httpx2.HTTPTransport(uds=endpoint.socket, verify=endpoint.certificates)
-    http_client = httpx2.Client(
+        transport = httpx2.AsyncHTTPTransport(uds=endpoint.socket, verify=endpoint.certificates)
+    http_client = httpx2.AsyncClient(
         transport=transport,
         trust_env=endpoint.may_use_proxy,
         verify=endpoint.certificates,
         event_hooks={"request": [replace_headers]},
     )
-    return openai.OpenAI(
+    return openai.AsyncOpenAI(
         base_url=str(endpoint.url),
         api_key="unused",  # openai needs one, but `replace_headers` decides what is sent
         max_retries=0,

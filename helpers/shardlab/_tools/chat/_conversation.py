@@ -2,11 +2,15 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from http import HTTPStatus
 from typing import Any
 
 from shardlab._basics.errors import InputError, ShardlabError
 from shardlab._tools.serving.endpoint import Endpoint, Reply, complaint, safe_to_show
+
+from ._message import STOPPED, Message, Piece
 
 _SIGNS_OF_TOO_LONG = ("context length", "model length", "max_model_len")
 # The openai client does not say whether a stream reached its end, but the finish reason does.
@@ -48,34 +52,43 @@ class Conversation:
 
         A turn that fails or is abandoned leaves the history as it was.
         """
+        given = 0
+        with closing(self._turn(text, is_stopped=lambda: False)) as turn:
+            for answer in turn:
+                if len(answer["content"]) > given:
+                    yield answer["content"][given:]
+                    given = len(answer["content"])
+
+    def _turn(self, text: str, is_stopped: Callable[[], bool]) -> Generator[Message, None, None]:
+        """Yield the answer whenever it grows, and also several times a second while it does not."""
         question = {"role": "user", "content": text}
-        answer = ""
+        answer = Message(role="assistant", content="")
+        request = {"model": self.model, "messages": [*self._opening, *self.history, question]}
         finish_reason = None
-        for piece, reason in self._stream([*self._opening, *self.history, question]):
-            finish_reason = reason or finish_reason
-            if piece:
-                answer += piece
-                yield piece
+        with closing(self._pieces(request | self._settings)) as pieces:
+            for piece in pieces:
+                if is_stopped():
+                    finish_reason = STOPPED
+                    break
+                finish_reason = piece.finish_reason or finish_reason
+                answer["content"] += piece.text
+                answer.thinking += piece.thinking
+                answer.silence = piece.silence
+                yield answer
         if finish_reason in _UNFINISHED:
             raise ShardlabError(f"The answer broke off. {_CHECK_THE_JOB}")
+        answer.finish_reason = finish_reason
         self.cut_short = finish_reason == "length"
-        self.history += [question, {"role": "assistant", "content": answer}]
+        if finish_reason != STOPPED or answer["content"] or answer.thinking:
+            self.history += [question, answer]
 
-    def _stream(self, messages: list[Any]) -> Iterator[tuple[str, str | None]]:
-        """The text and the finish reason of each chunk that the server sends."""
+    def _pieces(self, request: dict[str, Any]) -> Generator[Piece, None, None]:
         import openai  # this takes a second, so only a chat pays for it
 
-        from ._client import openai_client
+        from . import _stream
 
         try:
-            with openai_client(self._endpoint) as client:
-                chunks = client.chat.completions.create(
-                    model=self.model, messages=messages, stream=True, **self._settings
-                )
-                for chunk in chunks:
-                    if chunk.choices:  # a chunk with only the token counts has none
-                        choice = chunk.choices[0]
-                        yield str(choice.delta.content or ""), choice.finish_reason
+            yield from _stream.pieces(self._endpoint, request)
         except openai.APIStatusError as error:
             raise self._refusal(error.response) from None  # openai's error may quote the key
         except openai.APIConnectionError as error:
@@ -103,7 +116,13 @@ class Conversation:
                 "Serve an instruct one."
             )
         if not any(sign in message for sign in _SIGNS_OF_TOO_LONG):
-            return InputError(message)
+            status = reply.status_code
+            if status < HTTPStatus.INTERNAL_SERVER_ERROR:
+                return InputError(message or f"The server refuses the request (HTTP {status}).")
+            return InputError(
+                f"The server has failed (HTTP {status}: {message or 'it gave no reason'}). "
+                "Its log has the cause. To find it, run: shardlab explain LOG"
+            )
         way_out = "Clear the conversation" if self.history else "Shorten the message"
         if "max_tokens" in self._settings:
             way_out += ", or lower the limit on new tokens"

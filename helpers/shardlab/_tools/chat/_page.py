@@ -5,6 +5,7 @@ import html
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from shardlab._basics.paths import state_folder
@@ -16,37 +17,49 @@ from ._conversation import Conversation
 _MOST_ANSWERS_AT_ONCE = 8
 
 
+@dataclass
+class _Tab:
+    is_stopped: bool = False
+
+
 def _app(conversation: Conversation) -> Any:
     import gradio
     from fastapi import FastAPI
 
-    def send(text: str, history: list[dict[str, str]]) -> Iterator[tuple[str, Any]]:
+    def send(text: str, history: list[dict[str, str]], tab: _Tab) -> Iterator[tuple[str, Any]]:
         """Yield new values for the transcript and for the input box."""
         if not text.strip():
             return
         tab_conversation = copy.copy(conversation)
         tab_conversation.history = history  # each browser tab has one, which `ask` extends
-        updates = _transcript.turn(tab_conversation, text)
+        tab.is_stopped = False
+        updates = _transcript.turn(tab_conversation, text, lambda: tab.is_stopped)
         yield next(updates)  # this shows the question and empties the box
         for transcript_html, unsent_text in updates:
             # The user may already be typing the next message, so the box is left as it is.
             yield transcript_html, unsent_text or gradio.skip()
 
+    def stop(tab: _Tab) -> None:
+        tab.is_stopped = True
+
     with gradio.Blocks(title="Chat", analytics_enabled=False) as page:
         gradio.HTML(f"<h2>{html.escape(conversation.model)}</h2>")
         transcript = gradio.HTML()
         history = gradio.State([])
+        tab = gradio.State(_Tab())
         box = gradio.Textbox(
             label="Message", placeholder="Type, then press Enter", submit_btn="Send", autofocus=True
         )
         sending = box.submit(
             send,
-            inputs=[box, history],
+            inputs=[box, history, tab],
             outputs=[transcript, box],
             show_progress="hidden",
             concurrency_limit=_MOST_ANSWERS_AT_ONCE,
         )
-        clear = gradio.Button("Clear", size="sm")
+        with gradio.Row():
+            gradio.Button("Stop", size="sm").click(stop, inputs=[tab], queue=False)
+            clear = gradio.Button("Clear", size="sm")
         clear.click(lambda: ("", []), outputs=[transcript, history], cancels=[sending])
     # With the system's fonts, the browser has nothing to download.
     theme = gradio.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])

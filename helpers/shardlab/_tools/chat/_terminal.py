@@ -22,7 +22,8 @@ def _print_answer(conversation: Conversation, text: str) -> None:
         for piece in conversation.ask(text):
             print(_printable(piece), end="", flush=True)
         if conversation.cut_short:
-            print(" [cut short]", end="")
+            has_answer = conversation.history[-1]["content"]
+            print(" [cut short]" if has_answer else "[cut short while thinking]", end="")
     finally:
         print()
 

@@ -1,12 +1,15 @@
 """A conversation as HTML. What people or models wrote is shown as text, never as markup."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from shardlab._basics.errors import ShardlabError
 
 from ._conversation import Conversation
+from ._message import STOPPED, Message
 
+_NOTED_SILENCE_S = 2
 _SPEAKERS = {
     "user": ("You", "#0072B2"),
     "assistant": ("Model", "#009E73"),
@@ -17,13 +20,52 @@ _MESSAGE_STYLE = "padding:2px 10px;margin:8px 0;line-height:1.45;overflow-wrap:a
 _FRAME_STYLE = "display:flex;flex-direction:column-reverse;max-height:60vh;overflow-y:auto"
 
 
+def _text(text: str, css_class: str) -> str:
+    return f'<div class="{css_class}" style="white-space:pre-wrap">{html.escape(text)}</div>'
+
+
+def _remark(message: Message, has_answer: bool) -> str:
+    if message.finish_reason == STOPPED:
+        return "Stopped."
+    if message.finish_reason == "length":
+        return (
+            "Cut short."
+            if has_answer
+            else "Cut short while it was thinking, so there is no answer."
+        )
+    if message.finish_reason:
+        return "" if has_answer else "The model gave no answer."
+    if message.silence.is_unhealthy:
+        return (
+            f"The server has been silent for {message.silence.seconds:.0f} s, and does not answer "
+            "its health check. Press Stop, and look at its job and its log."
+        )
+    if message.silence.seconds >= _NOTED_SILENCE_S:
+        return f"Waiting for the server: {message.silence.seconds:.0f} s"
+    return "" if has_answer else "Waiting for the answer…"
+
+
+def _answer(message: Message) -> str:
+    thought, text = message.parts()
+    folded = ""
+    if thought:
+        summary = f"<summary>Thinking ({len(thought):,} characters)</summary>"
+        folded = f"<details>{summary}{_text(thought, 'chat-thinking')}</details>"
+    remark = _remark(message, has_answer=bool(text))
+    status = f'<i class="chat-status">{remark}</i>' if remark else ""
+    return folded + _text(text, "chat-assistant") + status
+
+
 def _block(message: dict[str, str]) -> str:
     role = message["role"]
     name, colour = _SPEAKERS[role]
-    content = html.escape(message["content"])
-    text = f'<div class="chat-{role}" style="white-space:pre-wrap">{content}</div>'
+    text = (
+        _answer(message)
+        if isinstance(message, Message)
+        else _text(message["content"], f"chat-{role}")
+    )
     style = f"border-left:4px solid {colour};{_MESSAGE_STYLE}"
-    return f'<div style="{style}"><b>{name}</b>{text}</div>'
+    return f'<div style="{style}"><b>{name}</b><div>{text}</div></div>'
 
 
 def render(messages: list[dict[str, str]]) -> str:
@@ -31,22 +73,25 @@ def render(messages: list[dict[str, str]]) -> str:
     return f'<div role="log" style="{_FRAME_STYLE}"><div>{blocks}</div></div>'
 
 
-def turn(conversation: Conversation, text: str) -> Iterator[tuple[str, str]]:
-    """Ask, and yield the transcript each time that it grows, together with any unsent text.
+def turn(
+    conversation: Conversation, text: str, is_stopped: Callable[[], bool]
+) -> Iterator[tuple[str, str]]:
+    """Ask, and yield the transcript each time that it changes, together with any unsent text.
 
-    The unsent text is empty, except after a failure: then it is the question, for the input box.
+    The unsent text is for the input box. It is the question if that got no answer, or else empty.
     """
-    messages = [*conversation.history, {"role": "user", "content": text}]
-    yield render(messages), ""
-    answer = {"role": "assistant", "content": ""}
-    messages.append(answer)
+    earlier = list(conversation.history)
+    question = {"role": "user", "content": text}
+    shown = render([*earlier, question, Message(role="assistant", content="")])
+    yield shown, ""
     try:
-        for piece in conversation.ask(text):
-            answer["content"] += piece
-            yield render(messages), ""
+        with closing(conversation._turn(text, is_stopped)) as answers:
+            for answer in answers:
+                transcript = render([*earlier, question, answer])
+                if transcript != shown:
+                    shown = transcript
+                    yield shown, ""
     except ShardlabError as error:
-        yield render([*conversation.history, {"role": "error", "content": str(error)}]), text
+        yield render([*earlier, {"role": "error", "content": str(error)}]), text
         return
-    if conversation.cut_short:
-        answer["content"] += " [cut short]"
-        yield render(messages), ""
+    yield render(conversation.history), text if conversation.history == earlier else ""

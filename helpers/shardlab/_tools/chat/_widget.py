@@ -1,5 +1,6 @@
 """The chat window in a notebook."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,6 +20,8 @@ def widget(conversation: Conversation) -> Any:
         placeholder="Type, then press Enter", description="Message", layout={"flex": "1"}
     )
     send = ipywidgets.Button(description="Send")
+    stop = ipywidgets.Button(description="Stop", disabled=True)
+    stopped = threading.Event()
     clear = ipywidgets.Button(description="Clear")
 
     # While the kernel is busy, the browser delays typed letters but not Enter.
@@ -31,10 +34,13 @@ def widget(conversation: Conversation) -> Any:
         if not text.strip():
             return
         box.value = ""
-        for html, unsent_text in _transcript.turn(conversation, text):
+        stopped.clear()
+        stop.disabled = False
+        for html, unsent_text in _transcript.turn(conversation, text, stopped.is_set):
             transcript.value = html
             if unsent_text:
                 box.value = unsent_text
+        stop.disabled = True
 
     def forget() -> None:
         conversation.history.clear()
@@ -46,5 +52,7 @@ def widget(conversation: Conversation) -> Any:
 
     box.on_msg(answer_on_enter)
     send.on_click(lambda _: worker.submit(answer))
+    stop.on_click(lambda _: stopped.set())
+    clear.on_click(lambda _: stopped.set())
     clear.on_click(lambda _: worker.submit(forget))
-    return ipywidgets.VBox([transcript, ipywidgets.HBox([box, send, clear])])
+    return ipywidgets.VBox([transcript, ipywidgets.HBox([box, send, stop, clear])])
