@@ -148,3 +148,31 @@ def test_a_damaged_lesson_or_record_loses_nothing(damage, old_copy, root, capsys
     lessons(old_copy, capsys, "--update")
     assert (old_copy / SEVEN).read_bytes() == damage
     assert is_current(old_copy, SEVEN, root, under=NEW_SEVEN)
+
+
+def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, monkeypatch, capsys):
+    from shardlab import exercises
+    from shardlab._cli import main
+    from shardlab._course import labs
+    from shardlab._course.labs._lab import NotYet
+
+    def judge(answer):
+        if answer != "right":
+            raise NotYet("No?")
+        return ""
+
+    assert main(["lessons", str(tmp_path / "missing"), "--status"]) == 2
+    assert not (tmp_path / "missing").exists()
+    main(["lessons", str(tmp_path)])
+    monkeypatch.chdir(tmp_path / "notebooks")
+    monkeypatch.setattr("shardlab._course.exercises._solved_labs", set())
+    for name in ("two-nodes", "size-a-model", "slow-job"):
+        monkeypatch.setitem(labs.LABS, name, labs.Lab(judge))
+    exercises.confirm("size-a-model", "right")
+    exercises.check("slow-job", "wrong")
+    exercises.check("two-nodes", "right")
+    capsys.readouterr()
+    assert main(["lessons", str(tmp_path), "--status"]) == 0
+    *lines, total = capsys.readouterr().out.splitlines()
+    assert [line.split()[-1] for line in lines if line.startswith("solved")] == ["07_several_nodes"]
+    assert total.startswith("1 of 14 labs")

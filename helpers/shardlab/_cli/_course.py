@@ -23,12 +23,24 @@ def _print_update(replaced: list[str], kept: list["course_copy.Kept"]) -> None:
         print("Nothing in it has a newer version.")
 
 
-def _lessons(folder: Path, update: bool) -> None:
+def _print_status(folder: Path) -> None:
+    from shardlab._course import solved
+
+    labs = solved.in_copy(folder)
+    for lesson, day in labs.items():
+        print(f"{f'solved {day}' if day else 'not solved':18} {lesson}")
+    print(f"{sum(map(bool, labs.values()))} of {len(labs)} labs are solved in {folder}")
+
+
+def _lessons(folder: Path, update: bool, status: bool) -> None:
     from shardlab._course import course_copy
 
     destination = user_path(folder)
     if str(destination).startswith("~"):
         raise InputError(f"{folder} starts with an unknown user's home. Write the path in full.")
+    if status:
+        _print_status(destination)
+        return
     copy = course_copy.Copy(destination)
     written, left = copy.add_missing()
     if update:
@@ -81,7 +93,11 @@ def add_to(commands: Commands) -> None:
     )
     lessons.set_defaults(run=_lessons)
     lessons.add_argument("folder", type=Path, metavar="DIR")
-    lessons.add_argument(
+    action = lessons.add_mutually_exclusive_group()
+    action.add_argument(
+        "--status", action="store_true", help="only show which labs are solved in this copy"
+    )
+    action.add_argument(
         "--update",
         action="store_true",
         help="replace the files that you have not changed, and put new versions beside the others",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from shardlab._basics.errors import InputError, ShardlabError, suggestion
+from shardlab._course import solved
 from shardlab._course.labs import LABS, slow_job, slow_model
 from shardlab._course.verdicts import NOT_CHECKED, NOT_TRIED, RIGHT
 
@@ -54,6 +55,7 @@ def check(name: str, answer: object, **given: Any) -> None:
     verdict, reply = _judge(name, answer, given)
     if verdict == RIGHT and name in LABS:
         _solved_labs.add(name)
+        solved.record(name)
     print(f"{verdict}. {reply}")
 
 
