@@ -52,6 +52,13 @@ def small_course(tmp_path):
         v4.new_markdown_cell("## What to remember\n\nIt is small.\n\n## Recipe: say hello"),
         v4.new_raw_cell("#!/bin/bash\nNAME=you\necho hello $NAME", metadata={"tags": ["recipe"]}),
     ]
+    choices = {
+        1: [{"title": "Size", "show": ["Here is", "Predict."], "notes": "Count hands."}],
+        2: [{"title": "Result", "show": "code"}, {"show": "output"}],
+        4: [{"title": "Picture", "show": "picture"}],
+    }
+    for index, slides in choices.items():
+        cells[index].metadata.slides = slides
     course = tmp_path / "course"
     for folder in ("notebooks", "docs", "slurm"):
         (course / folder).mkdir(parents=True)

@@ -1,6 +1,7 @@
 """The built site, in a real browser."""
 
 import re
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -37,12 +38,52 @@ def test_search_leads_to_a_recipe_a_term_and_a_message(site, served, page, from_
         ("CUBLAS_STATUS_ALLOC_FAILED", "troubleshooting.html"),
         ("Disk or quota full", "troubleshooting.html#disk-or-quota-full"),
     ):
-        page.locator(".sidebar-search").fill(words)
+        page.locator(".sidebar-search").first.fill(words)
         page.keyboard.press("Enter")
         page.locator(f'ul.search a[href*="{target}"]').first.click()
         expect(page.locator("article")).to_contain_text(
             words, ignore_case=True, timeout=LONG_PAGE_MS
         )
+
+
+@pytest.mark.parametrize(
+    ("pasted", "among_the_first"),
+    [
+        ("--max-model-len", ""),
+        ("137", ""),
+        ("401", ""),
+        ("127.0.0.1", ""),
+        ("export HEAD=$SLURMD_NODENAME PORT=$((20000 + SLURM_JOB_ID % 10000))", "short.sbatch"),
+        ("#SBATCH --no-requeue", "serve.sbatch"),
+    ],
+)
+def test_search_puts_an_exact_match_first(site, page, pasted, among_the_first):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((site / "search.html").as_uri())
+    page.locator("article .sidebar-search").fill(pasted)
+    page.keyboard.press("Enter")
+    expect(page.locator("ul.search li").first).to_contain_text(pasted)
+    assert among_the_first in "".join(page.locator("ul.search a").all_text_contents()[:4])
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_search_finds_an_error_with_other_numbers_and_keeps_a_query_as_text(site, page):
+    error = "Total number of attention heads (52) must be divisible by tensor parallel size (7)."
+    page.goto(f"{(site / 'search.html').as_uri()}?q={quote(error)}")
+    expect(page.locator("ul.search a").first).to_have_attribute(
+        "href", re.compile("troubleshooting.html#.*head")
+    )
+    page.goto(f"{(site / 'search.html').as_uri()}?q={quote('<img src=x id=live> zqx')}")
+    assert page.locator("#live").count() == 0
+
+
+def test_a_picture_is_legible_on_a_phone_and_a_tap_shows_all_of_it(site, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((site / "notebooks/01_will_it_fit.html").as_uri())
+    picture = page.locator("img.picture").first
+    assert picture.bounding_box()["width"] >= 700  # so that a label of 10 points has 12 pixels
+    picture.click(position={"x": 50, "y": 50})
+    assert picture.bounding_box()["width"] <= 390
 
 
 def test_the_troubleshooting_page_has_its_manual_and_every_message(site, page):
@@ -101,7 +142,7 @@ def test_no_slide_is_cut_off(root, site, page):
     for lesson in _sources.lessons(root):
         page.goto((site / f"slides/{lesson.stem}.html").as_uri())
         assert page.evaluate(ILLEGIBLE) == [], lesson.name
-    page.evaluate("document.querySelector('.remember li').append('More. '.repeat(1000))")
+    page.evaluate("document.querySelector('.text main p').append('More. '.repeat(1000))")
     assert len(page.evaluate(ILLEGIBLE)) == 1
 
 
@@ -122,6 +163,14 @@ def test_a_deck_works_alone_follows_the_keys_and_prints(site, page, tmp_path):
         "document.images.length && [...document.images].every(image => image.naturalWidth)"
     )
     assert len(printed_pages(page)) == count
+    expect(page.locator("aside:visible")).to_have_count(0)
+    page.keyboard.press("n")
+    expect(page.locator("aside:visible")).to_be_in_viewport(ratio=0.99)
+    assert len(printed_pages(page)) == count
+    with page.expect_popup() as opened:
+        page.keyboard.press("s")
+    page.keyboard.press("Home")
+    expect(opened.value.locator("body")).to_contain_text("Next: Three things fill a GPU")
 
 
 def test_a_new_lesson_and_page_appear_and_model_text_stays_text(small_course, tmp_path, page):

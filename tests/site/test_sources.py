@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import nbformat
 import pytest
 
 from shardlab import _cli, memory
@@ -65,32 +66,63 @@ def test_the_notes_on_a_recipe_name_its_real_settings(root):
         assert set(named) <= set(_recipes.settings(recipe)), lesson.name
 
 
-def test_slides_follow_the_lesson_and_keep_the_solution_back(small_course):
+def test_slides_show_what_the_author_chose_and_the_answer_only_in_the_notes(small_course):
     cells = _sources.notebook(small_course / "notebooks/42_small.ipynb").cells
-    slides = list(_slides.slides(cells))
-    kinds = ["title", "text", "predict", "result", "text", "picture", "exercise", "remember"]
-    assert [slide.kind for slide in slides] == kinds
-    assert "How small?" in slides[2].body
-    assert "Very small." in slides[4].body
-    assert not re.search("the_solution|An aside|echo hello", str(slides))
+    slides = _slides.slides(cells)
+    assert [slide.kind for slide in slides] == ["title", "predict", "code", "picture"]
+    assert re.search("(?s)Here is a model.*How small", slides[1].body)
+    assert re.search("(?s)Count hands.*Very small", slides[1].notes)
+    assert re.search("(?s)ask.*printed", slides[2].body)
+    assert not re.search("Very small|the_solution", str([slide.body for slide in slides]))
 
 
-def test_every_prediction_picture_and_exercise_has_a_slide(root):
+@pytest.mark.parametrize(
+    ("cell", "choice"),
+    [
+        (1, {"show": ["Gone"]}),
+        (2, {"show": "picture"}),
+        (7, {"show": "code"}),
+        (2, {"show": "code", "lines": ["a", "z"]}),
+    ],
+)
+def test_a_slide_that_its_cell_cannot_give_stops_the_build(small_course, tmp_path, cell, choice):
+    path = small_course / "notebooks/42_small.ipynb"
+    notebook = nbformat.read(path, 4)
+    notebook.cells[cell].metadata.slides = [choice | {"title": "A"}]
+    nbformat.write(notebook, path)
+    (fault,) = build(small_course, tmp_path / "out")
+    assert fault.startswith(f"notebooks/42_small.ipynb: a slide of cell {cell}:")
+
+
+def test_each_deck_has_its_parts(root):
+    substance = {
+        "01": ["bytes of cache = 2", "room for the cache"],
+        "06": ["--tensor-parallel-size", "--pipeline-parallel-size"],
+        "07": ["#SBATCH", "srun", "--headless"],
+    }
     for lesson in _sources.lessons(root):
-        cells = _sources.notebook(lesson).cells
-        slides = list(_slides.slides(cells))
-        kinds = [slide.kind for slide in slides]
-        assert kinds.count("predict") == _sources.prose(lesson).count("**Predict.**"), lesson.name
-        outputs = [output for cell in cells for output in cell.get("outputs", [])]
-        pictures = [output for output in outputs if "image/png" in output.get("data", {})]
-        assert kinds.count("picture") == len(pictures), lesson.name
-        exercise_headings = {slide.heading for slide in slides if slide.kind == "exercise"}
-        exercise_cells = [cell for cell in cells if _sources.tagged(cell, "exercise")]
-        labs = [cell for cell in cells if _sources.tagged(cell, "lab")]
-        assert len(exercise_headings) == len(exercise_cells) + len(labs), lesson.name
+        slides = _slides.slides(_sources.notebook(lesson).cells)
+        assert 12 <= len(slides) <= 20, lesson.name
+        assert {"predict", "picture"} <= {slide.kind for slide in slides}
+        assert any(slide.title.startswith("Lab: ") for slide in slides)
+        assert [slide.title for slide in slides if not slide.notes] == [], lesson.name
         assert "Hint 1" not in str(slides)
-        assert "remember" in kinds
-        assert "Solution" not in str([slide.body for slide in slides if slide.kind == "exercise"])
+        for words in substance.get(lesson.name[:2], []):
+            assert any(words in slide.body for slide in slides)
+
+
+def test_each_syllabus_adds_up(root):
+    tables = re.findall(
+        r"(?m)(?:^\| \d+:\d\d \| \d+ \|.*\n)+", (root / "docs/teaching.md").read_text()
+    )
+    assert len(tables) == 4
+    for table in tables:
+        now = 0
+        for hours, minutes, length in re.findall(r"(?m)^\| (\d+):(\d\d) \| (\d+)", table):
+            assert 60 * int(hours) + int(minutes) == now, table
+            now += int(length)
+        assert now in (90, 270, 480, 420)
+        assert "Slack" in table
 
 
 def test_the_cheat_sheet_agrees_with_the_package_and_the_lessons(root):

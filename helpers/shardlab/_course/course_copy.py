@@ -37,6 +37,7 @@ def lessons(numbers: Sequence[str] = ()) -> list[Path]:
 def _without_outputs(notebook: bytes) -> bytes:
     content = json.loads(notebook)
     for cell in content["cells"]:
+        cell["metadata"].pop("slides", None)  # their notes may hold answers
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
     return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()

@@ -12,7 +12,7 @@ from sphinx.cmd.build import build_main
 
 from shardlab._basics.paths import COURSE
 
-from . import _links, _stage
+from . import _links, _search, _slides, _stage
 
 
 def _run_sphinx(builder: str, sources: Path, out: Path) -> list[str]:
@@ -62,9 +62,13 @@ def build(root: Path, out: Path, external: bool = False) -> list[str]:
         scratch = Path(name).resolve()
         sources = scratch / "sources"
         built = scratch / "html"
-        _stage.write(root, sources, built)
+        try:
+            _stage.write(root, sources, built)
+        except _slides.ChoiceError as error:
+            return [str(error)]
         faults = _run_sphinx("html", sources, built)
         if not faults:
+            _search.write_index(built)
             faults = _links.in_site(built)
         if external and not faults:
             faults = _run_sphinx("linkcheck", sources, scratch / "linkcheck")

@@ -7,18 +7,27 @@ from . import _slides, _sources, markdown
 
 _OPENING = """# Slides
 
-Each lesson has a deck, made from its notebook: the question, each prediction before its result, the
-pictures, the rules, the exercises without their solutions, and what to remember. The results are
-the stored ones, from a CPU.
+Each lesson has a deck of 12 to 20 slides, which are taken from its notebook: the formulas, the
+commands, the pictures, the questions for the room, and the lab's brief. The results are the stored
+ones, from a CPU.
 
-Move with the arrow keys, the space bar or a click, and press F for the full screen. Printing gives
-one slide to a page. A deck is one file that needs no network, so you can copy it to the lecture
-room's computer.
+| Key | Does |
+|---|---|
+| The arrows, the space bar, or a click | Moves |
+| F | Fills the screen |
+| N | Shows the speaker's notes under the slide. Printing then includes them |
+| S | Opens the notes in a window of their own, for your laptop's screen |
+
+Printing gives one slide to a page. A deck is one file that needs no network, so you can copy it to
+the lecture room's computer.
 """
 
 
 def _slides_of(lesson: Path) -> list[_slides.Slide]:
-    return list(_slides.slides(_sources.notebook(lesson).cells))
+    try:
+        return _slides.slides(_sources.notebook(lesson).cells)
+    except _slides.ChoiceError as error:
+        raise _slides.ChoiceError(f"notebooks/{lesson.name}: {error}") from error
 
 
 def deck(lesson: Path) -> str:
@@ -26,10 +35,11 @@ def deck(lesson: Path) -> str:
     slides = _slides_of(lesson)
     sections = []
     for number, slide in enumerate(slides, start=1):
-        heading = _slides.to_html(f"# {slide.heading}") if slide.heading else ""
+        heading = _slides.to_html(f"# {slide.title}")
         main = f"<main>{heading}{slide.body}</main>"
         footer = f"<footer><span>{title}</span><span>{number} / {len(slides)}</span></footer>"
-        sections.append(f'<section class="{slide.kind}">{main}{footer}</section>')
+        notes = f"<aside>{slide.notes}</aside>"
+        sections.append(f'<section class="{slide.kind}">{main}{footer}{notes}</section>')
     template = Path(__file__).with_name("deck.html").read_text("utf-8")
     return template.replace("{title}", title).replace("{slides}", "\n".join(sections))
 

@@ -25,7 +25,8 @@ def rich(output: Any) -> str | None:
     text = output.get("data", {}).get("text/markdown")
     if text:
         return markdown.inert_html(text)
-    return picture(output)
+    image = picture(output)
+    return f'<div class="picture-frame">{image}</div>' if image else None
 
 
 def plain(output: Any) -> str:

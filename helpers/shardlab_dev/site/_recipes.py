@@ -8,6 +8,7 @@ from typing import Any
 from . import _sources, markdown
 
 NOTES: dict[str, Any] = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text("utf-8"))
+_OTHER_TASKS: dict[str, str] = NOTES.pop("other_tasks")
 
 _OPENING = """# Recipes
 
@@ -61,7 +62,7 @@ def _section(lesson: Path, title: str, introduction: str) -> str:
     return "\n\n".join(parts)
 
 
-def page(lessons: list[Path]) -> str:
+def page(root: Path, lessons: list[Path]) -> str:
     rows = []
     sections = []
     for lesson in lessons:
@@ -70,5 +71,9 @@ def page(lessons: list[Path]) -> str:
         for task in _notes(lesson).get("tasks", [title]):
             rows.append((task, f"[{title}](#{anchor})"))
         sections.append(_section(lesson, title, introduction))
+    for task, link in _OTHER_TASKS.items():
+        (target,) = markdown.targets(link)
+        if (root / target.partition("#")[0]).exists():  # an instructor's own course may lack it
+            rows.append((task, link))
     table = markdown.table(("Task", "Recipe"), rows)
     return "\n\n".join([_OPENING, table, *sections]) + "\n"

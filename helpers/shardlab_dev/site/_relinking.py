@@ -8,7 +8,7 @@ from . import _links, _sources, markdown
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".svg")
 _LANGUAGES = {".py": "python", ".toml": "toml", ".sh": "bash", ".sbatch": "bash"}
-_NOT_IN_MENU_OR_SEARCH = "---\norphan: true\nnosearch: true\n---"
+_NOT_IN_MENU = "---\norphan: true\n---"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -63,8 +63,15 @@ def _file_page(root: Path, path: Path, staged: Path) -> Path:
         text = path.read_text("utf-8", errors="replace")
         code = markdown.fence(text, _LANGUAGES.get(path.suffix, ""))
         body = f"{{download}}`Download it </downloads/{name}>`\n\n{code}"
-    write_text(page, f"{_NOT_IN_MENU_OR_SEARCH}\n# `{name}`\n\n{body}\n")
+    write_text(page, f"{_NOT_IN_MENU}\n# `{name}`\n\n{body}\n")
     return page
+
+
+def stage_scripts(root: Path, staged: Path) -> None:
+    """A page for each job script and site file, also if nothing links to it, for the search."""
+    for pattern in ("*.sbatch", "*.sh", "sites/*.toml"):
+        for path in (root / "slurm").glob(pattern):
+            _file_page(root, path, staged)
 
 
 def _folder_listing(root: Path, folder: Path, staged: Path, page: Path) -> str:

@@ -11,7 +11,7 @@ from shardlab._course import verdicts
 from shardlab_dev import troubleshooting
 
 from . import _commands, _decks, _outputs, _recipes, _sources, markdown
-from ._relinking import relinked, write_text
+from ._relinking import relinked, stage_scripts, write_text
 
 # The groups of the menu. A page that matches none of these goes under "Manual".
 _MENU = {
@@ -102,9 +102,10 @@ def write(root: Path, staged: Path, built: Path) -> None:
         write_text(built / "slides" / f"{path.stem}.html", _decks.deck(path))
     for path in pages:
         write_text(staged / path.relative_to(root), _page(path, root, staged))
+    stage_scripts(root, staged)
 
     generated_pages = {
-        "recipes": relinked(_recipes.page(lessons), readme, root, staged),
+        "recipes": relinked(_recipes.page(root, lessons), readme, root, staged),
         "commands": _commands.page(),
         "slides": _decks.page(lessons),
     }

@@ -1,2 +1,2 @@
-// A page opened from disk may not fetch its neighbours, so search results go without their excerpts there.
-if (location.protocol === "file:") DOCUMENTATION_OPTIONS.SHOW_SEARCH_SUMMARY = false;
+// On a narrow screen, a picture keeps a legible size and scrolls sideways. A tap shows all of it.
+addEventListener("click", (event) => event.target.closest(".picture-frame")?.classList.toggle("whole"));
