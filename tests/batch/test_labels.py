@@ -180,6 +180,14 @@ def test_thinking_is_apart_whoever_opens_it_and_running_out_is_said(
             in_this_process(folder, thinking="off")
 
 
+@pytest.mark.parametrize("choices", [(), LABELS])
+def test_a_row_that_is_too_long_is_answered_with_a_longer_context(thinker, choices):
+    (short,) = in_this_process(thinker, QUESTIONS[:1], choices=choices, max_model_len=24)
+    assert "Raise --max-model-len" in short["error"]
+    (longer,) = in_this_process(thinker, QUESTIONS[:1], choices=choices, max_model_len=64)
+    assert longer["response"] == "yes"
+
+
 def test_one_branch_at_a_time_gives_the_same_with_fewer_reads_for_a_sure_model(thinker):
     vocabulary = _tokens.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
     labels = [f"{number:03}" for number in range(300)]

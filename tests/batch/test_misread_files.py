@@ -99,6 +99,7 @@ def test_the_right_prompts(name, content, options, expected):
     ("name", "content", "advice", "expected"),
     [
         ("a.csv", 'id,text,n\na,"So,1\nb,No,2\nc,end",3\n', "--quoting off", ['"So', "No", 'end"']),
+        ("a.csv", 'id,text,n\na,"So,1\nb,end",3\n', "--quoting on", ["So,1\nb,end"]),
         ("a.csv", 'id,text\n1,"Oh" no\n', "--quoting off", ['"Oh" no']),
         ("a.csv", 'text\n"Oh no\nYes\n', "--quoting off", ['"Oh no', "Yes"]),
         ("a.csv", "pear\nsea\ntext\nhut\n", "--header-row 0", ["pear", "sea", "text", "hut"]),

@@ -40,7 +40,8 @@ def test_search_leads_to_a_recipe_a_term_and_a_message(site, served, page, from_
     ):
         page.locator(".sidebar-search").first.fill(words)
         page.keyboard.press("Enter")
-        page.locator(f'ul.search a[href*="{target}"]').first.click()
+        with page.expect_navigation(url=re.compile(target), timeout=LONG_PAGE_MS):
+            page.locator(f'ul.search a[href*="{target}"]').first.click()
         expect(page.locator("article")).to_contain_text(
             words, ignore_case=True, timeout=LONG_PAGE_MS
         )

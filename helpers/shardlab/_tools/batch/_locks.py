@@ -1,7 +1,6 @@
 """Keeping two runs from writing one output, also on different nodes."""
 
 import errno
-import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +19,8 @@ POLL_S = 0.05
 
 def _flock(file: IO[str], wait_s: float) -> None:
     """Lock the file, if its file system can. Raises TimeoutError if another run has the lock."""
+    import fcntl  # Windows has none, and `shardlab status` imports this package there too
+
     deadline = time.monotonic() + wait_s
     while True:
         try:

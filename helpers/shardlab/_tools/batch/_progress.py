@@ -18,6 +18,7 @@ from ._saved import Answers, Writer
 FORMAT = 1
 READER = 2  # how the input is read; release 6cb2f68 recorded no number
 MAX_SHOWN_CHARACTERS = 60  # of a setting's value
+_CONFLICTS_OF_A_MISREADING = ([], ["input"], ["input", "column"])  # the columns may be new too
 _NOT_SETTINGS = ("reader", "first_max_tokens")
 
 Identity = dict[str, Any]  # everything that decides the answers
@@ -105,12 +106,13 @@ class Progress:
         earlier = self._read_identity()
         conflicts = _conflicts(earlier, identity)
         reason = None
-        if earlier and "reader" not in earlier and conflicts in ([], ["input"]):
+        if earlier and "reader" not in earlier and conflicts in _CONFLICTS_OF_A_MISREADING:
             reason = misreading(bool(conflicts))
 
         moved = None
         if reason:
-            moved = f"An earlier shardlab read this file wrongly. {reason}\n{self._set_aside()}"
+            where = self._set_aside()
+            moved = where and f"An earlier shardlab read this file wrongly. {reason}\n{where}"
         elif overwrite and not self.would_continue(identity, overwrite):
             moved = self._set_aside()
         elif not conflicts:

@@ -210,6 +210,7 @@ class Prompts:
         found = self._columns_with_key(*_columns.LIKELY)
         if columns == ["column_1"]:
             found = columns
+        found = [name for name in found if name != "conversations"] or found  # the least likely
         keys = {_columns.key(name) for name in found}
         if len(keys) == 1:
             self._notify(f"The prompts are taken from the column {found[0]!r}.")
