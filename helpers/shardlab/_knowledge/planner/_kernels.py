@@ -209,7 +209,12 @@ def _warnings_on_attention(scenario: Scenario) -> Iterator[str]:
     elif _defaults_to_flashinfer(scenario) and _column(gpu) == "8.0":
         yield f"On the {gpu.name}, only FlashInfer reads an FP8 cache. {_GET_KERNELS}"
     elif _defaults_to_flashinfer(scenario):
-        yield f"On the {gpu.name}, vLLM uses FlashInfer for attention. {_GET_KERNELS}"
+        # For sparse attention with a 16-bit cache, a B200 takes FlashMLA above 16 heads a GPU.
+        depends_on_tp = (
+            scenario.shape._is_sparse and _column(gpu) == "10.0" and not _has_fp8_cache(scenario)
+        )
+        uses = "may use" if depends_on_tp else "uses"
+        yield f"On the {gpu.name}, vLLM {uses} FlashInfer for attention. {_GET_KERNELS}"
     elif _has_fp8_cache(scenario) and _column(gpu) == "gfx90a":
         yield f"The {gpu.name} has no FP8 arithmetic. Try an FP8 cache in a short job first."
 
