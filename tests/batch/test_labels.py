@@ -273,7 +273,7 @@ def test_vllm_keeps_thinking_apart(thinker, answer_file, vllm_installed):
     assert rows[0]["response"] == "yes"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_vllm_server_gives_the_calculated_probabilities(
     thinker, expected, answer_file, vllm_installed, monkeypatch
 ):

@@ -131,6 +131,11 @@ def test_a_pilot_and_then_an_array_on_two_nodes_each(shardlab, site, until_ended
     assert (status, "nothing was submitted" in printed) == (0, True)
     assert shardlab(*command, "--thinking=off", "--dry-run")[0] == 2
 
+    folder = Path.cwd()
+    moved = folder.rename(folder.with_name("moved"))
+    assert "has ended" not in shardlab("status")[1], "a job whose folder is gone is not reported"
+    moved.rename(folder)
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["warning", "stop"])

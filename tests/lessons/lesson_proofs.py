@@ -189,7 +189,9 @@ def capstone(text, pictures):
     assert numbers(r"chosen at random:\n +\d+ +(\d+)%  1\n", text)[0] > 90
     assert "All labels together had only" in text
     assert re.search(r"198 of 200 rows answered \(198 by an earlier run\)(?s:.*)Skipped: 2", text)
-    assert numbers(r"(\d+)% of 198 are right", text)[0] > 65
+    assert numbers(r"(\d+)% of 198 are right", text)[0] > 75
+    for column, topic in enumerate(("crime", "housing", "pollution", "traffic")):
+        assert numbers(rf"(?m)^{topic}(?: +\d+){{{column}}} +(\d+)", text)[0] > 20
     assert numbers(r"The least confident quarter holds (\d+)%", text)[0] > 35
 
 

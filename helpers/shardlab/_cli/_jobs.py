@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardlab._basics.errors import InputError
@@ -131,7 +132,11 @@ def _status(job: str | None) -> None:
     if reports:
         print("\n".join(reports))
         return
-    ended = [batch for batch in job_status.submitted() if job in (None, batch.id)]
+    ended = [
+        batch
+        for batch in job_status.submitted()
+        if job in (None, batch.id) and Path(batch.folder).is_dir()  # or nothing is left to report
+    ]
     if ended:
         print(ended[-1].ending())
     if not job:
