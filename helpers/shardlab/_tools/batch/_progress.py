@@ -18,7 +18,8 @@ from ._saved import Answers, Writer
 FORMAT = 1
 READER = 2  # how the input is read; release 6cb2f68 recorded no number
 MAX_SHOWN_CHARACTERS = 60  # of a setting's value
-_CONFLICTS_OF_A_MISREADING = ([], ["input"], ["input", "column"])  # the columns may be new too
+# The columns may be new too.
+_CONFLICTS_OF_A_MISREADING: tuple[list[str], ...] = ([], ["input"], ["input", "column"])
 _NOT_SETTINGS = ("reader", "first_max_tokens")
 
 Identity = dict[str, Any]  # everything that decides the answers

@@ -59,12 +59,11 @@ def _model_class(config: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
-def _load(replica: Replica) -> tuple[Any, Decoder]:
+def _load(replica: Replica, config: Any) -> tuple[Any, Decoder]:
     """The model, and the decoding function that suits it."""
     # cuDNN's attention is the default on an H100. It plans anew for each shape, so at each step.
     torch.backends.cuda.enable_cudnn_sdp(False)
     trust = replica.trust_remote_code
-    config = transformers.AutoConfig.from_pretrained(replica.folder, trust_remote_code=trust)
 
     options: dict[str, Any] = {"dtype": replica.dtype, "trust_remote_code": trust}
     if replica.gpus:
@@ -245,12 +244,13 @@ def _labels(
 
 
 def answers(replica: Replica, requests: Iterator[Request], notify: Notify) -> Iterator[Answer]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        replica.folder, trust_remote_code=replica.trust_remote_code
-    )
+    trust = replica.trust_remote_code
+    # The config comes first, because its error names a kind of model that transformers lacks.
+    config = transformers.AutoConfig.from_pretrained(replica.folder, trust_remote_code=trust)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(replica.folder, trust_remote_code=trust)
     vocabulary = _tokens.vocabulary(tokenizer)
     vocabulary.check_thinking(replica.thinking)
-    model, decode = _load(replica)
+    model, decode = _load(replica, config)
     end_tokens = _end_tokens(model, tokenizer)
     _reset_generation_config(model, tokenizer)
     _note_slow_paths(model, replica, decode, notify)
