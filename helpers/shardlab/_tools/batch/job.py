@@ -159,19 +159,17 @@ class Job:
             return total, total - task.count_to_do(saved)[None]
 
     def _estimate(self, left: int) -> str:
+        if self.task.options.pilot:
+            return "The job ends when they are done, and its log has the pilot's report."
         paces = _pace.in_folder(self.task.progress.folder)
         gpus = self.launch.layout.gpus
         pace = max(
             (one for one in paces if one.gpus == gpus), key=lambda one: one.asked, default=None
         )
-        if self.task.options.pilot:
-            return "The job ends when they are done, and its log has the pilot's report."
         if not pace or not self._continues():
-            return (
-                f"To measure their cost first, add: --pilot {PILOT_ROWS}"
-                if left > PILOT_ROWS
-                else ""
-            )
+            if left > PILOT_ROWS:
+                return f"To measure their cost first, add: --pilot {PILOT_ROWS}"
+            return ""
         tasks = self.array or 1
         each_s = pace.start_s + left / pace.rows_per_s / tasks
         text = f"At the measured speed, they take about {_pilot.duration(each_s)}"
