@@ -93,6 +93,8 @@ c.JupyterHub.authenticator_class = "dummy"
 c.DummyAuthenticator.password = {password!r}
 c.Authenticator.allowed_users = {set(USERS)!r}
 c.Spawner.env_keep = ["PATH"]
+# The two learners' servers share the same cores, so an idle OpenMP thread must not spin.
+c.Spawner.environment = dict(OMP_WAIT_POLICY="PASSIVE", KMP_BLOCKTIME="0")
 c.Spawner.start_timeout = c.Spawner.http_timeout = 300
 """)
     env = {"PATH": f"{programs}:/usr/bin:/bin"}
