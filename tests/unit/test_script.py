@@ -77,7 +77,7 @@ def test_each_site_gives_the_same_scripts_with_other_settings(site, root, capsys
         assert "# template:" not in text
     if site in REAL:
         assert "NOT RUN" in sites.find(site).read_text()
-        assert (root / "docs/slurm.md").read_text().count(f"\n| `{site}` |") == 2
+        assert (root / "docs/sites.md").read_text().count(f"\n| `{site}` |") == 2
         assert memory.plan("Llama-3.1-70B", site=site).gpu == sites.load(site).gpu
 
 

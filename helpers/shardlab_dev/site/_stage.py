@@ -17,7 +17,7 @@ from ._relinking import relinked, stage_scripts, write_text
 _MENU = {
     "Learn": ["notebooks/*", "docs/glossary"],
     "In a hurry": ["recipes", "docs/cheat-sheet", "commands", "docs/troubleshooting"],
-    "Teach": ["docs/teach*", "slides", "docs/self-assessment", "docs/hub"],
+    "Teach": ["docs/teaching", "slides", "docs/self-assessment"],
 }
 _GLOSSARY_ROW = re.compile(r"(?m)^\| \*\*(.+?)\*\* \| (.+) \| (.+) \|$")
 
