@@ -127,7 +127,7 @@ def test_the_cause_of_an_end_is_the_state_lines_whatever_the_sentence(job):
     for cause, explained in (("rank-ended", True), ("network", False)):
         failed = state_line({"state": "failed", "cause": cause})
         job.log.write_text(f"{state_line(READY)}{memory_error}{failed}FAILED: other words\n")
-        assert _log.ending_of(job.log).state == Ended(failed=True, cause=cause)
+        assert _log.ending_of(job.log).state == Ended(cause)
         assert ending(job.log).startswith("FAILED: other words\n")
         assert ("\nFix: " in ending(job.log)) == explained
 
@@ -143,6 +143,18 @@ def test_squeue_is_asked_once_for_a_report_and_once_for_each_poll(job, slurm):
     job.cancel()
     assert job.seconds == 120
     assert slurm.programs == ["squeue", "squeue"]
+
+
+def test_an_array_is_cancelled_while_slurm_still_lists_a_task_that_has_ended(job, slurm):
+    done = "COMPLETED|None|2:00|13:00\n"
+    slurm.answers = [f"{done}RUNNING|None|1:30|13:30", f"{done}CANCELLED|None|1:31|13:29"]
+    job.cancel()
+    assert slurm.programs == ["squeue", "scancel", "squeue"]
+
+
+def test_an_array_has_failed_if_any_task_has(job, slurm):
+    slurm.answers = ["COMPLETED|None|2:00|13:00\nFAILED|None|1:30|13:30"]
+    assert job.wait() == "FAILED"
 
 
 def test_a_waiting_job_reads_its_log_between_two_polls(job, slurm):
@@ -181,16 +193,16 @@ def test_an_edited_released_script_without_a_tunnel_still_gives_its_socket(job):
 
 
 @pytest.mark.parametrize(
-    ("cause", "failed"),
+    ("name", "cause"),
     [
-        ("cancelled", False),
-        ("idle", False),
-        ("rank-ended", True),
-        ("model-missing", True),
-        ("not-ready", True),
+        ("cancelled", "other"),
+        ("idle", "other"),
+        ("rank-ended", "rank-ended"),
+        ("model-missing", "other"),
+        ("not-ready", "not-ready"),
     ],
 )
-def test_a_released_log_gives_the_cause_of_its_end(cause, failed):
-    log = RELEASED_LOGS / f"{cause}.txt"
-    assert _log.ending_of(log).state == Ended(failed, cause)
+def test_a_released_log_gives_the_cause_of_its_end(name, cause):
+    log = RELEASED_LOGS / f"{name}.txt"
+    assert _log.ending_of(log).state == Ended(cause)
     assert ending(log).splitlines()[0] == log.read_text().splitlines()[-1]

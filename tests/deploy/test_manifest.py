@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from shardlab import deploy, memory
+from shardlab import InputError, deploy, memory
 from shardlab._cli import main
 from shardlab._knowledge import vllm
 from shardlab._knowledge.models import _catalogue
@@ -228,6 +228,16 @@ def test_a_fixed_layout_gets_the_longest_context_that_fits():
         memory.plan(SMALL, "L4", tp=1, max_model_len=written.plan.max_model_len + 256).verdict
         != "fits"
     )
+
+
+def test_pods_alone_mean_a_stage_for_each():
+    layout = {"format": "lws", "tp": 8, "pods": 2}
+    assert str(deploy.manifest("a/b", **layout)) == str(deploy.manifest("a/b", **layout, pp=2))
+
+
+def test_a_gpus_memory_needs_its_name():
+    with pytest.raises(InputError, match="Give --gpu too"):
+        deploy.manifest("a/b", format="lws", tp=2, gpu_memory=40)
 
 
 def test_the_quota_counts_every_gpu_at_the_maximum(capsys):

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import json
 
-from shardlab._cli import _parser
+from shardlab._cli import parser as shardlab_parser
 
 MODULES = [
     "shardlab",
@@ -65,7 +65,9 @@ def python_names():
 
 def command_line():
     """Each flag or positional argument as [how many values it takes, whether it is required]."""
-    (commands,) = [a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    (commands,) = [
+        a for a in shardlab_parser()._actions if isinstance(a, argparse._SubParsersAction)
+    ]
     found = {}
     for command, parser in commands.choices.items():
         positionals = [action for action in parser._actions if not action.option_strings]

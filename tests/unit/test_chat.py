@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, ShardlabError, chat
+from shardlab._tools.chat import _transcript
 from shardlab._tools.serving.endpoint import Endpoint
 
 KEY = "my-own-key-1234"
@@ -125,9 +126,25 @@ def test_a_refusal_is_explained_and_not_retried(server, status, message, expecte
     server.status = status
     server.reply_headers = {"Location": f"{server.url}/elsewhere"}
     server.reply = json.dumps({"error": {"message": message}})
-    with pytest.raises(InputError, match=expected):
+    with pytest.raises(ShardlabError, match=expected) as raised:
         answer_from(server)
+    assert isinstance(raised.value, InputError) == (status < 500)
     assert len(server.requests) == 1
+
+
+def test_a_history_with_any_role_is_shown():
+    history = [{"role": "system", "content": "Be brief."}, {"role": "<tool>", "content": "4"}]
+    shown = _transcript.render(history)
+    assert "<b>system</b>" in shown
+    assert "<b>&lt;tool&gt;</b>" in shown
+    assert "<tool>" not in shown
+
+
+def test_a_gateway_without_its_server_is_not_blamed_on_the_models_name(server, monkeypatch):
+    monkeypatch.setattr(ScriptedHandler, "do_GET", lambda self: self.send_error(502), raising=False)
+    with pytest.raises(ShardlabError, match="HTTP 502") as raised:
+        Endpoint(server.url).model()
+    assert not isinstance(raised.value, InputError)
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 404])

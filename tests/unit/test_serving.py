@@ -80,6 +80,13 @@ def test_a_killed_kernel_leaves_no_server(stand_in_env, eventually):
     eventually(lambda: not any(map(psutil.pid_exists, pids())))
 
 
+def test_a_flag_may_be_joined_to_its_value():
+    socket = serving.new_socket()
+    server = serving.start(["true", f"--uds={socket}"], log="joined.log")
+    assert server.socket == socket
+    server.stop()
+
+
 def test_a_folder_that_is_not_ours_is_never_removed(stand_in_env, tmp_path):
     server = serving.start(["vllm", "--uds", "./api.sock"], stand_in_env, log="x")
     server.wait_until_ready()

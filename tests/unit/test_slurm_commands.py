@@ -8,7 +8,7 @@ import pytest
 from shardlab import cluster
 from shardlab._cli import main
 from shardlab._knowledge import vllm
-from shardlab._tools.cluster import _practice, _slurm
+from shardlab._tools.cluster import _practice, _slurm, queue
 
 # A Slurm with two clusters. Job 42 exists on the one named "gpu", which has to be asked for.
 PROGRAMS = {
@@ -48,7 +48,35 @@ def test_a_job_is_followed_to_the_cluster_that_sbatch_names(two_clusters, capsys
     assert Path("cancelled").exists()
 
 
-def test_so_is_a_lessons_job(two_clusters):
+def test_a_remembered_cluster_that_fails_hides_no_other(two_clusters, monkeypatch, capsys):
+    queue.remember_cluster({"SLURM_CLUSTERS": "retired"})
+    failing = "#!/bin/bash\n[[ $SLURM_CLUSTERS == retired ]] && exit 1\n"
+    Path("squeue").write_text(failing + PROGRAMS["squeue"])
+    monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
+    assert main(["status"]) == 0
+    printed = capsys.readouterr()
+    assert "Job 42: queued" in printed.out
+
+    Path(printed.err.split("To stop asking it, delete ")[1].splitlines()[0]).unlink()
+    assert main(["stop"]) == 0
+    assert Path("cancelled").exists()
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("error", "status"), [("Socket timed out", 1), ("Invalid job id", 0)])
+def test_only_a_job_that_has_ended_is_passed_over(two_clusters, monkeypatch, error, status):
+    monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
+    Path("scontrol").write_text(f"#!/bin/bash\necho {error} >&2; exit 1")
+    assert main(["stop"]) == status
+
+
+def test_stop_with_a_number_and_all_cancels_nothing(two_clusters, monkeypatch):
+    monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
+    assert main(["stop", "5", "--all"]) == 2
+    assert not Path("cancelled").exists()
+
+
+def test_a_lessons_job_is_followed_to_its_cluster(two_clusters):
     site = cluster.Cluster("slurm", "", [], _slurm.clean_environment())
     assert site.submit(["sbatch", "-M", "gpu", "serve.sbatch", "a/b"]).running
 

@@ -36,9 +36,6 @@ def parser() -> Parser:
     return whole
 
 
-_parser = parser  # the tests of what was released use this name
-
-
 def _split_off_vllm_flags(words: list[str]) -> tuple[list[str], list[str]]:
     """Our own words, and those after `--`, which some subcommands pass on to vLLM."""
     if "--" not in words:

@@ -15,10 +15,11 @@ def submit(
     output: str,
     force: bool = False,
     dry_run: bool = False,
-    no_wait: bool = True,
+    no_wait: bool = True,  # an option of `serve`, which changes nothing here
     **options: Any,
 ) -> int:
     from shardlab._tools.batch import job
+    from shardlab._tools.cluster import next_steps
 
     with job.prepare(source, output, **options) as prepared:
         if not dry_run and prepared.rows()[1] == 0:
@@ -35,7 +36,7 @@ def submit(
         print(prepared.cost(), flush=True)
         submitted = prepared.submit(force)
     print(f"Submitted job {submitted.id}. Its log is {submitted.log_pattern}")
-    print(f"Look with: shardlab status    End it with: shardlab stop {submitted.id}")
+    print(next_steps(submitted.id))
     return 0
 
 

@@ -12,8 +12,6 @@ from ._common import Commands, Parser, expert_parallel_option, planner_options
 if TYPE_CHECKING:
     from shardlab._tools.cluster import Job, Launch
 
-_WOULD_FAIL = "By the plan above, this job would fail after its wait in the queue."
-
 
 def _site(name: str | None, draft: bool, partition: str | None) -> None:
     from shardlab._knowledge import sites
@@ -29,32 +27,11 @@ def _site(name: str | None, draft: bool, partition: str | None) -> None:
         print(f"Sites: {', '.join(sites.known())}\nYour own go in {sites.own_folder()}")
 
 
-def _print_doubts(launch: "Launch") -> None:
-    """Print the notes on a job, and its plan unless the model simply fits."""
-    from shardlab._knowledge import planner
-
-    for note in launch.notes:
-        print(f"Note: {note}", file=sys.stderr)
-    plan = launch.layout.plan
-    if plan and (plan.verdict != "fits" or not plan.can_start):
-        print(planner.report(plan, with_command=False), end="\n\n", file=sys.stderr)
-
-
-def _would_fail(launch: "Launch") -> bool:
-    plan = launch.layout.plan
-    return plan is not None and not plan.can_start
-
-
 def review(launch: "Launch", force: bool) -> None:
     """Print the doubts about a job, and refuse one that seems bound to fail."""
-    _print_doubts(launch)
-    if _would_fail(launch) and not force:
-        raise InputError(f"{_WOULD_FAIL} Change it, or add --force.")
-    if launch.layout.lacks_trust and not force:
-        raise InputError(
-            "Without --trust-remote-code, this job would fail after its wait in the queue. "
-            "See the note above, or add --force."
-        )
+    print(launch.doubts, end="", file=sys.stderr)
+    if launch.certain_failure and not force:
+        raise InputError(f"{launch.certain_failure} Change it, or add --force.")
 
 
 def _script(fetch: bool = False, **options: Any) -> None:
@@ -68,9 +45,9 @@ def _script(fetch: bool = False, **options: Any) -> None:
             print(f"Note: {note}", file=sys.stderr)
         return
     text = cluster.job_script(launch)
-    _print_doubts(launch)
-    if _would_fail(launch):
-        print(f"Warning: {_WOULD_FAIL}", file=sys.stderr)
+    print(launch.doubts, end="", file=sys.stderr)
+    if launch.certain_failure:
+        print(f"Warning: {launch.certain_failure}", file=sys.stderr)
     print(text, end="")
 
 
@@ -84,17 +61,13 @@ def _print_summary(launch: "Launch") -> None:
         print(f"Calculated: room for {capacity}.")
 
 
-def _next_steps(job: "Job") -> str:
-    return f"Look with: shardlab status    End it with: shardlab stop {job.id}"
-
-
 def _await_server(job: "Job", launch: "Launch") -> None:
-    from shardlab._tools.cluster import reaching, servers
+    from shardlab._tools.cluster import next_steps, reaching, servers
 
     try:
         servers.follow(job, launch.site.poll_s)
     except KeyboardInterrupt:
-        print(f"\nJob {job.id} goes on, and is charged. {_next_steps(job)}")
+        print(f"\nJob {job.id} goes on, and is charged. {next_steps(job.id)}")
         raise
     print(f"Talk to it here:  shardlab chat {job.id}")
     print(f"Or on your laptop: {reaching.ssh_command(job)}")
@@ -103,7 +76,7 @@ def _await_server(job: "Job", launch: "Launch") -> None:
 def _serve(
     force: bool = False, no_wait: bool = False, dry_run: bool = False, **options: Any
 ) -> None:
-    from shardlab._tools.cluster import prepare, servers
+    from shardlab._tools.cluster import next_steps, prepare, servers
 
     launch = prepare(**options)
     review(launch, force)
@@ -118,7 +91,7 @@ def _serve(
     print(f"Submitted job {job.id}. Its log is {job.log}", flush=True)
     if not no_wait:
         _await_server(job, launch)
-    print(_next_steps(job))
+    print(next_steps(job.id))
 
 
 def _status(job: str | None) -> None:
@@ -157,15 +130,15 @@ def _stop(job: str | None, everything: bool) -> None:
         batches[job].cancel()
         print(f"Job {job} is cancelled. Its answers are kept, and the same command continues.")
         return
-    running = servers.running()
-    if not running and (everything or not job):
-        print("You have no server running.")
-    else:
-        for server in running if everything else [servers.choose(running, job)]:
-            server.cancel()
-            print(f"Job {server.id} has ended, and its GPUs are free.")
     for number in batches:
         print(f"A job of shardlab batch goes on. End it with: shardlab stop {number}")
+    running = servers.running()
+    if not running and not job:
+        print("You have no server running.")
+        return
+    for server in running if everything else [servers.choose(running, job)]:
+        server.cancel()
+        print(f"Job {server.id} has ended, and its GPUs are free.")
 
 
 def _add_layout_options(parser: Parser) -> None:
@@ -260,8 +233,13 @@ def add_to(commands: Commands) -> None:
         "status", help="show your servers and batches, or why the last ended"
     )
     status.set_defaults(run=_status)
+    status.add_argument("job", nargs="?", metavar="JOB", help="its number (default: all)")
     stop = commands.add_parser("stop", help="end a server or a batch, and give its GPUs back")
     stop.set_defaults(run=_stop)
-    stop.add_argument("--all", dest="everything", action="store_true", help="all your servers")
-    for parser in (status, stop):
-        parser.add_argument("job", nargs="?", metavar="JOB", help="its number, if you have several")
+    which = stop.add_mutually_exclusive_group()
+    which.add_argument(
+        "job", nargs="?", metavar="JOB", help="its number; without one, your only server"
+    )
+    which.add_argument(
+        "--all", dest="everything", action="store_true", help="all your servers, but no batch"
+    )

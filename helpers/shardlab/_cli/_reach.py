@@ -97,11 +97,14 @@ def _tunnel(job: str | None, port: int, relay: bool, through_slurm: bool) -> Non
 def _chat(job: str | None, server: str | None, web: bool, port: int, **settings: Any) -> None:
     from shardlab._tools import chat
 
+    if job and server:
+        raise InputError("Give a job's number or --server, but not both.")
     _exit_on_signals()
-    with address_of(server or job) as address, _explaining_missing_libraries():
+    with address_of(server or job) as address:
         conversation = chat.Conversation(address, **settings)
         if web:
-            chat.serve_page(conversation, port)
+            with _explaining_missing_libraries():
+                chat.serve_page(conversation, port)
         else:
             chat.talk(conversation)
 
@@ -118,9 +121,7 @@ def _instructions_for_others(shared: "SharedPort") -> str:
 
 def _share(job: str | None, port: int) -> None:
     from shardlab._tools.cluster import find, reaching
-
-    with _explaining_missing_libraries():
-        from shardlab._tools.serving import guard
+    from shardlab._tools.serving import guard
 
     server = find(job)
     key_file = state_folder() / f"share-{server.id}.key"

@@ -103,7 +103,7 @@ def _add_fetch(commands: Commands) -> None:
         "models",
         nargs="*",
         metavar="MODEL",
-        help="Hub ids, or built-in names such as Qwen3-8B (default: what the lessons use)",
+        help="Hub ids, or built-in names such as Qwen3-8B (default: those of lessons 00 to 11)",
     )
     parser.add_argument(
         "--for-gpu", action="store_true", help="also the larger model that the lessons use on GPUs"

@@ -12,7 +12,7 @@ from typing import Any
 
 from shardlab._basics import paths, shell
 from shardlab._basics.errors import InputError
-from shardlab._knowledge import hardware, models, planner, sites
+from shardlab._knowledge import hardware, models, sites
 from shardlab._knowledge.models import files, hub
 from shardlab._knowledge.sites import Site
 from shardlab._tools import cluster
@@ -140,12 +140,9 @@ def _launch(command: SbatchCommand, site_name: str, env: Mapping[str, str]) -> c
         flags=command.arguments[1:],
         **_site_options(request),
     )
-    plan = launch.layout.plan
-    if plan and not plan.can_start:
+    if launch.certain_failure:
         raise InputError(
-            f"{planner.report(plan, with_command=False)}\n\n"
-            "By the plan above, this job would fail after its wait in the queue. "
-            "Ask for more nodes or GPUs, or choose a smaller model."
+            f"{launch.doubts}{launch.certain_failure} Change the sbatch command or the model."
         )
     return replace(launch, site=submitting.with_our_vllm(launch.site), idle_s=idle_s)
 
@@ -191,7 +188,7 @@ def _site_for_batch(site: Site) -> Site:
 def _filled_batch(command: SbatchCommand, site_name: str, env: Mapping[str, str]) -> Submission:
     request = sbatch_command.request_in(command.options)
     site = _site_for_batch(sites.with_options(sites.load(site_name), _site_options(request)))
-    submitting.check_limits(site, request.gpus_per_node)
+    cluster.check_limits(site, nodes=1, gpus_per_node=request.gpus_per_node)
     model = _batch_model(command)
     resolved = models.resolve(model) if model else None
     if resolved and not resolved.folder and files.state(resolved) != "whole":

@@ -108,9 +108,17 @@ def _limits(environ: Mapping[str, str], root: Path, membership: str) -> tuple[fl
     return cores, memory_bytes / GIB
 
 
-def limits() -> tuple[float, float]:
-    """The most cores and GiB that Slurm or a container allows. Each is infinite if not limited."""
-    return _limits(os.environ, Path("/sys/fs/cgroup"), _read("/proc/self/cgroup"))
+def _schedulable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # macOS does not have it
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def allowance() -> tuple[int, float]:
+    """The cores and GiB that this process may use, within the limits of Slurm or a container."""
+    most_cores, most_gib = _limits(os.environ, Path("/sys/fs/cgroup"), _read("/proc/self/cgroup"))
+    cores = int(min(most_cores, _schedulable_cores()))
+    return cores, min(most_gib, psutil.virtual_memory().total / GIB)
 
 
 def _parse_gpus(answer: str, visible: str | None) -> tuple[Gpu, ...]:
@@ -146,21 +154,15 @@ def vllm_folders() -> dict[str, Path]:
     return folders
 
 
-def _schedulable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # macOS does not have it
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def machine() -> Inventory:
     """The inventory without its `slurm` field, because Slurm can be slow to answer."""
-    most_cores, most_memory_gib = limits()
+    cores, memory_gib = allowance()
     nvidia_driver = shutil.which("nvidia-smi") is not None or Path("/dev/nvidiactl").exists()
     amd_driver = Path("/dev/kfd").exists()
     cpu_flags = _read("/proc/cpuinfo").split()
     return Inventory(
-        cores=int(min(most_cores, _schedulable_cores())),
-        memory_gib=min(most_memory_gib, psutil.virtual_memory().total / GIB),
+        cores=cores,
+        memory_gib=memory_gib,
         gpus=_gpus() if nvidia_driver or amd_driver else (),
         cpu_native_bf16=not _CPU_FLAGS_FOR_BF16.isdisjoint(cpu_flags),
         nvidia_driver=nvidia_driver,
@@ -176,9 +178,15 @@ def inventory() -> Inventory:
     return replace(machine(), slurm=slurm)
 
 
+def controller_is_up(ping: subprocess.CompletedProcess[str]) -> bool:
+    """`ping` is the result of `scontrol ping`. One of several controllers is enough."""
+    return ping.returncode == 0 or "is UP" in ping.stdout
+
+
 def slurm_answers() -> bool:
+    command = ["scontrol", "ping"]
     try:
-        done = subprocess.run(["scontrol", "ping"], capture_output=True, timeout=_SLURM_TIMEOUT_S)
+        ping = subprocess.run(command, capture_output=True, text=True, timeout=_SLURM_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return done.returncode == 0
+    return controller_is_up(ping)

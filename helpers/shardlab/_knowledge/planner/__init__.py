@@ -2,7 +2,7 @@
 
 from ._caveats import uncounted_notes
 from ._estimate import work_of
-from ._gpus import GPUS, GpuSpec, gpu
+from ._gpus import GPUS, GpuSpec, gpu, is_amd
 from ._layout import (
     Layout,
     fill_gpus,
@@ -40,6 +40,7 @@ __all__ = [
     "fill_nodes",
     "gpu",
     "installed_gpu",
+    "is_amd",
     "layout_text",
     "named_gpu",
     "narrowest_split",

@@ -16,7 +16,7 @@ from shardlab._basics.errors import InputError
 from shardlab._basics.paths import user_path
 from shardlab._knowledge import sites
 from shardlab._tools import cluster
-from shardlab._tools.cluster import servers
+from shardlab._tools.cluster import submitting
 
 from . import _engines, _pace, _pilot, _results, _run, job_status
 from ._options import MOST_CONCURRENCY, Options
@@ -201,10 +201,10 @@ class Job:
     def submit(self, force: bool) -> job_status.Submitted:
         output = self.task.progress.output.absolute()
         job_status.refuse_second_job(output)
-        text, env = servers.checked_script(self.launch, force, self.script)
+        text, env = submitting.checked_script(self.launch, force, self.script)
         with _run.claimed(self.task, self._identity):
             total, left = self.rows()
-        job = servers.queue(text, self.launch.site, env, "batch")
+        job = submitting.submit_script(text, self.launch.site, env, "batch")
         return job_status.remember(job, output, self.array, total, left)
 
 

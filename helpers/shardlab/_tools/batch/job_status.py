@@ -11,7 +11,7 @@ from pathlib import Path
 from shardlab._basics.errors import InputError, ShardlabError
 from shardlab._basics.paths import state_folder
 from shardlab._tools import cluster
-from shardlab._tools.cluster import servers
+from shardlab._tools.cluster import queue
 
 from . import _pace
 from ._pilot import duration
@@ -110,9 +110,9 @@ def remember(job: cluster.Job, output: Path, tasks: int | None, total: int, left
     return record
 
 
-def active() -> list[tuple[Submitted, servers.Queued]]:
+def active() -> list[tuple[Submitted, queue.Queued]]:
     records = {record.id: record for record in submitted()}
-    queued = servers.queued(JOB_NAME) if records else []
+    queued = queue.jobs_named(JOB_NAME) if records else []
     return [(records[job.id], job) for job in queued if job.id in records]
 
 
@@ -120,6 +120,5 @@ def refuse_second_job(output: Path) -> None:
     for record, _ in active():
         if record.output == str(output):
             raise InputError(
-                f"Job {record.id} is already writing {output}. Look with: shardlab status    "
-                f"End it with: shardlab stop {record.id}"
+                f"Job {record.id} is already writing {output}. {cluster.next_steps(record.id)}"
             )

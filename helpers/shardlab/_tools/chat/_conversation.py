@@ -119,7 +119,7 @@ class Conversation:
             status = reply.status_code
             if status < HTTPStatus.INTERNAL_SERVER_ERROR:
                 return InputError(message or f"The server refuses the request (HTTP {status}).")
-            return InputError(
+            return ShardlabError(
                 f"The server has failed (HTTP {status}: {message or 'it gave no reason'}). "
                 "Its log has the cause. To find it, run: shardlab explain LOG"
             )

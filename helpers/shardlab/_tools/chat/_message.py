@@ -29,8 +29,10 @@ class Message(dict[str, str]):
     def parts(self) -> tuple[str, str]:
         """The thinking and the answer. A server with no reasoning parser sends both as text."""
         text = self["content"]
+        if self.thinking:
+            return self.thinking.strip(), text.lstrip()
         marks = thinking.started_in(text)
-        if self.thinking or marks is None:
-            return self.thinking.strip(), text.lstrip() if self.thinking else text
+        if marks is None:
+            return "", text
         thought, answer = thinking.parts_of(text, marks)
         return thought.strip(), (answer or "").lstrip()

@@ -9,7 +9,7 @@ from shardlab._basics.errors import ShardlabError
 from ._conversation import Conversation
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_HELP = "/clear forgets the conversation, and Ctrl-D ends it."
+_HELP = "/clear forgets the conversation, and /exit or Ctrl-D ends it."
 
 
 def _printable(text: str) -> str:
@@ -31,7 +31,9 @@ def _print_answer(conversation: Conversation, text: str) -> None:
 def _handle_typed_line(conversation: Conversation, text: str) -> None:
     if text == "/clear":
         conversation.history.clear()
-    elif text in ("/help", "/exit", "/quit"):
+    elif text in ("/exit", "/quit"):
+        raise EOFError
+    elif text == "/help":
         print(f"Each line is one message. {_HELP}")
     elif text:
         try:

@@ -57,8 +57,8 @@ def _answer(message: Message) -> str:
 
 
 def _block(message: dict[str, str]) -> str:
-    role = message["role"]
-    name, colour = _SPEAKERS[role]
+    role = html.escape(message["role"])
+    name, colour = _SPEAKERS.get(role, (role, "gray"))
     text = (
         _answer(message)
         if isinstance(message, Message)

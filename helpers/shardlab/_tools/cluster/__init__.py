@@ -2,12 +2,12 @@
 
 from ._draft import draft_site
 from ._job import Job, end_with_this_process, limit_polling
-from ._launch import Launch, prepare
+from ._launch import Launch, check_limits, prepare
 from ._lease import lease_file
 from ._practice import Practice
 from ._practice import start as start_practice
 from ._practice_commands import SLURM_COMMANDS
-from ._progress import ending, stage_of, work_is_done
+from ._progress import ending, next_steps, stage_of, work_is_done
 from ._script import Client, batch_script, client_script, fetch_script, job_script, script
 from ._slurm import QueueEntry, call, clean_environment, environment_of_job, job_number
 from ._states import Ready
@@ -23,6 +23,7 @@ __all__ = [
     "Ready",
     "batch_script",
     "call",
+    "check_limits",
     "clean_environment",
     "client_script",
     "draft_site",
@@ -35,6 +36,7 @@ __all__ = [
     "job_script",
     "lease_file",
     "limit_polling",
+    "next_steps",
     "prepare",
     "script",
     "stage_of",

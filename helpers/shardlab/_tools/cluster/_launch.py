@@ -34,6 +34,25 @@ class Launch:
         """What the job costs if it runs to its time limit."""
         return self.cost.gpu_hours
 
+    @property
+    def certain_failure(self) -> str:
+        """Why the job would fail after its wait in the queue, or empty text."""
+        plan = self.layout.plan
+        if plan and not plan.can_start:
+            return "By the plan above, this job would fail after its wait in the queue."
+        if self.layout.lacks_trust:
+            return "Without --trust-remote-code, this job would fail after its wait in the queue."
+        return ""
+
+    @property
+    def doubts(self) -> str:
+        """The notes on the job, and its plan unless the model simply fits."""
+        lines = [f"Note: {note}\n" for note in self.notes]
+        plan = self.layout.plan
+        if plan and (plan.verdict != "fits" or not plan.can_start):
+            lines.append(f"{planner.report(plan, with_command=False)}\n\n")
+        return "".join(lines)
+
     def _cost_sentences(self) -> str:
         if self.site.practice:
             return "It costs nothing."
@@ -88,16 +107,18 @@ def _options_from_flags(site: Site, flags: Sequence[str]) -> vllm.Options:
     return vllm.with_flags(defaults, flags)
 
 
-def _check_limits(site: Site, layout: planner.Layout) -> None:
-    if layout.gpus_per_node > site.gpus_per_node:
+def check_limits(site: Site, nodes: int, gpus_per_node: int) -> None:
+    """Refuse a job that the site does not allow."""
+    if gpus_per_node > site.gpus_per_node:
         raise InputError(
-            f"--gpus-per-node is {layout.gpus_per_node}, and the site's nodes have "
+            f"--gpus-per-node is {gpus_per_node}, and the site's nodes have "
             f"{site.gpus_per_node} GPUs each. For more GPUs, give --nodes. If your nodes are "
             "larger, save `shardlab site generic` as a file, set gpus_per_node, and give --site."
         )
-    if site.max_gpus and layout.gpus > site.max_gpus:
+    gpus = nodes * gpus_per_node
+    if site.max_gpus and gpus > site.max_gpus:
         raise InputError(
-            f"This job takes {layout.gpus} GPUs, and the site file allows {site.max_gpus}. "
+            f"This job takes {gpus} GPUs, and the site file allows {site.max_gpus}. "
             "Choose a smaller model, a shorter --max-model-len, or fewer --nodes or --replicas."
         )
     if site.max_time and sites.minutes(site.time) > sites.minutes(site.max_time):
@@ -214,7 +235,7 @@ def prepare(
     layout = planner.fill_nodes(
         workload, nodes, gpus_per_node, tp, replicas, whole=not cluster.practice
     )
-    _check_limits(cluster, layout)
+    check_limits(cluster, layout.nodes, layout.gpus_per_node)
     return Launch(
         site=cluster,
         model=workload.model.name,

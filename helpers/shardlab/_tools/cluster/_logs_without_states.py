@@ -19,21 +19,11 @@ _TO_COMPUTE_NODE = re.compile(
 _TO_LOGIN_NODE = re.compile(
     r"-p (?P<port>\d+) .*? (?P<user>\S+)@(?P<login>\S*) \"'(?P<shardlab>.+)' tunnel "
 )
-# The first pattern that matches gives the cause that a STATE line would have named.
+# The first pattern that matches gives the cause. Only vLLM's own failures need telling apart.
 _CAUSES = {
-    r"STOPPED: the job reached its time limit": "time-limit",
-    r"STOPPED: no request": "idle",
-    r"STOPPED: ": "cancelled",
     r"FAILED: (a )?rank": "rank-ended",
     r"FAILED: not ready": "not-ready",
-    r"FAILED: the site's set_up": "set-up",
-    r"FAILED: the job script itself": "script",
-    r"FAILED: the image ": "image-missing",
-    r"FAILED: .* is not a folder, and is not in ": "model-missing",
-    r"FAILED: .* is not on PATH": "program-missing",
-    r"FAILED: no IPv4 address": "network",
-    r"FAILED: .*(has not started its rank|has joined Ray)": "node-missing",
-    r"FAILED: ": "settings",
+    r"(FAILED|STOPPED): ": "other",
 }
 
 
@@ -71,5 +61,5 @@ def start_from_line(line: str, ready: Ready | None, job_id: str) -> State | None
 def end_from_line(line: str) -> Ended | None:
     for pattern, cause in _CAUSES.items():
         if re.match(pattern, line):
-            return Ended(failed=line.startswith("FAILED"), cause=cause)
+            return Ended(cause)
     return None

@@ -137,7 +137,7 @@ def _await_nodes(cluster: Practice, keeper: subprocess.Popen[bytes], search_path
         if cluster.commands.exists() and _nodes_idle(cluster):
             return
         time.sleep(2 * POLL_S)
-    raise TimeoutError
+    raise ChildProcessError("the cluster has ended, or its nodes are late")
 
 
 def _start_failure(log: str) -> str:
@@ -177,7 +177,7 @@ def start(owner_pid: int, private_tmp: bool = False) -> Practice:
         cluster = Practice(folder, psutil.Process(keeper.pid))
         try:
             _await_nodes(cluster, keeper, search_path)
-        except (OSError, psutil.Error) as error:
+        except (OSError, psutil.Error) as error:  # a ChildProcessError is an OSError
             cluster.stop()
             log.seek(0)
             raise ShardlabError(_start_failure(log.read())) from error

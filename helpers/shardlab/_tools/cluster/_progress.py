@@ -62,6 +62,10 @@ def stage_of(entry: _slurm.QueueEntry, log: Path) -> str:
     return stage(entry, start_up)
 
 
+def next_steps(job_id: str) -> str:
+    return f"Look with: shardlab status    End it with: shardlab stop {job_id}"
+
+
 def work_is_done(log: Path) -> bool:
     """Whether the job ended because its client had finished without a failure."""
     end = _log.ending_of(log)
@@ -87,7 +91,7 @@ def ending(log: Path) -> str:
         return f"It has no log ({log}): it never started, or the nodes cannot write there."
     end = _log.ending_of(log)
     if end is None:
-        return str(serving.failure("", log)).strip()
+        return serving.cause_in(log)
     lines = [redact(end.sentence)]
     if end.state.cause in _CAUSES_IN_VLLM:
         lines += [str(finding) for finding in explain(log)[:1]]

@@ -135,15 +135,19 @@ def squeue(options: Sequence[str], env: Mapping[str, str]) -> list[str]:
     return [line for line in lines if line.strip() and not line.startswith("CLUSTER: ")]
 
 
+def is_forgotten(error: ShardlabError) -> bool:
+    """Slurm's commands have the same exit status for a forgotten job and a busy controller."""
+    return "Invalid job id" in str(error)
+
+
 def queue_entry(job_id: str, env: Mapping[str, str]) -> QueueEntry:
     """Ask squeue about a job, once."""
     try:
         lines = squeue(["--states=all", "--format=%T|%r|%M|%L", f"--jobs={job_id}"], env)
     except ShardlabError as error:
-        # squeue has the same exit status for a forgotten job and for a busy controller.
-        if "Invalid job id" in str(error):
-            return QueueEntry(FORGOTTEN)
-        return QueueEntry(UNKNOWN)
-    if not lines:
-        return QueueEntry(FORGOTTEN)
-    return QueueEntry(*lines[0].strip().split("|", 3))  # an array has a line for each task
+        return QueueEntry(FORGOTTEN if is_forgotten(error) else UNKNOWN)
+    tasks = [QueueEntry(*line.strip().split("|", 3)) for line in lines]
+    # An array has a line for each task. It goes on while any task does, and fails if any has.
+    unfinished = [task for task in tasks if not task.ended]
+    failed = [task for task in tasks if task.state != "COMPLETED"]
+    return (unfinished or failed or tasks or [QueueEntry(FORGOTTEN)])[0]

@@ -30,7 +30,6 @@ class Ready:
 class Ended:
     """The job script is ending. `cause` is one of its fixed words, such as "time-limit"."""
 
-    failed: bool  # if not, it was stopped
     cause: str
 
 
@@ -70,10 +69,8 @@ def _from_fields(fields: dict[str, Any], job_id: str) -> State | None:
             return Starting(str(fields["model"]), str(fields["nodes"]))
         case "ready":
             return _ready(fields, job_id)
-        case "failed":
-            return Ended(failed=True, cause=str(fields["cause"]))
-        case "stopped":
-            return Ended(failed=False, cause=str(fields["cause"]))
+        case "failed" | "stopped":
+            return Ended(str(fields["cause"]))
         case "checked":
             return Checked()
     return None

@@ -1,4 +1,4 @@
-"""The steps that `shardlab serve` and the lessons share on the way into a queue."""
+"""The steps that `shardlab serve`, `batch --site` and the lessons share on the way into a queue."""
 
 import contextlib
 import os
@@ -6,16 +6,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from shardlab._basics import shell
 from shardlab._basics.errors import InputError
 from shardlab._basics.secrets import redact
-from shardlab._knowledge import hardware, planner, sites, vllm
+from shardlab._knowledge import hardware, sites
 from shardlab._knowledge.sites import Site
 
-from . import _launch, _log
+from . import _log, _practice, _slurm, detached_practice, queue
+from ._job import Job
+from ._launch import Launch
 
 CPU_BUILD = "This is the CPU build, which would leave the GPUs idle. Run: make setup TARGET=cuda"
 _CAUSES_THAT_FETCH_CURES = ("model-missing", "image-missing")
@@ -89,12 +92,6 @@ def check(text: str, site: Site, env: Mapping[str, str]) -> None:
         raise CheckFailed(end)
 
 
-def check_limits(site: Site, gpus: int) -> None:
-    """Refuse a job with `gpus` GPUs on one node if the site does not allow it."""
-    layout = planner.Layout(tp=1, pp=1, replicas=gpus, nodes=1, options=vllm.Options(), plan=None)
-    _launch._check_limits(site, layout)
-
-
 def keep_beside(log: Path, text: str) -> Path | None:
     """Save a job's script beside its log. The job is queued already, so this never raises."""
     path = log.with_suffix(".sbatch")
@@ -103,3 +100,44 @@ def keep_beside(log: Path, text: str) -> Path | None:
     except OSError:
         return None
     return path
+
+
+def _check_or_advise(text: str, launch: Launch, env: Mapping[str, str]) -> None:
+    try:
+        check(text, launch.site, env)
+    except CheckFailed as error:
+        if not error.needs_download:
+            raise InputError(f"{error} If this holds only outside a job, add --force.") from error
+        raise InputError(
+            f"{error}\nWith the same options for the site, run: "
+            f"shardlab script {shell.quoted(launch.model)} ... --fetch > fetch.sh && "
+            f"{launch.site.fetch_command} "
+            "(or add --force, if only the compute nodes can see it)"
+        ) from error
+
+
+def checked_script(
+    launch: Launch, force: bool, script_of: Callable[[Launch], str]
+) -> tuple[str, dict[str, str]]:
+    """The job's script, and the variables to submit it with. `force` skips the script's checks."""
+    launch = replace(launch, site=with_our_vllm(launch.site))
+    text = script_of(launch)
+    env = _slurm.clean_environment() if launch.site.practice else _slurm.environment_here()
+    env = job_environment(env)
+    if not force:
+        _check_or_advise(text, launch, env)
+    return text, env
+
+
+def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:
+    """Submit a script, and keep it beside its log."""
+    if site.practice and not _practice.is_reached_by(env):
+        env = detached_practice.start().environment(env)
+    with script_file(text) as path:
+        answer = _slurm.call(["sbatch", "--parsable", path], env)
+    job_id = _slurm.job_number(answer)
+    env = _slurm.environment_of_job(answer, env)
+    job = Job(job_id, Path(f"{log_name}-{job_id}.log").absolute(), env)
+    keep_beside(job.log, text)
+    queue.remember_cluster(env)
+    return job

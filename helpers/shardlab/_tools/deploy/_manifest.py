@@ -140,6 +140,8 @@ def manifest(
         pods = 1
     if secret is None:
         secret = "genericsecret-hf-token" if format == "runai" else "hf-token"
+    if gpu_memory is not None and not gpu:
+        raise InputError("--gpu-memory is the memory of a named GPU. Give --gpu too.")
     spec = planner.named_gpu(gpu, gpu_memory) if gpu else None
     replica = _replica.size(
         models.resolve(model), spec, options, tp=tp, pp=pp, pods=pods, gpus_per_node=gpus_per_node
@@ -148,7 +150,7 @@ def manifest(
     if plan and not plan.can_start and not force:
         raise InputError(f"{planner.objection(plan)} (--force writes it all the same.)")
 
-    amd = spec is not None and spec.name.startswith("MI")
+    amd = spec is not None and planner.is_amd(spec)
     service = Service(
         format=format,
         name=name_after(replica.model) if name is None else name,

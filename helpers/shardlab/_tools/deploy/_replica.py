@@ -112,9 +112,9 @@ def size(
 ) -> Replica:
     """Without `pods`, a given `pp` means a pod for each stage."""
     name, model_warnings = _name_in_pod(model)
-    node_gpus = gpus_per_node or _assumed_node_gpus(tp, pp, pods)
     if pods and pods > 1 and not pp:
         pp = pods
+    node_gpus = gpus_per_node or _assumed_node_gpus(tp, pp, pods)
     if tp and tp > node_gpus:
         raise InputError(
             f"--tp {tp} is more than a node's {node_gpus} GPUs. "

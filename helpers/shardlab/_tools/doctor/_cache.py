@@ -16,7 +16,7 @@ from ._examination import Examination
 from ._installed import may_be_cluster
 from ._report import Result
 
-_ENOUGH_GIB = 5  # for all the lessons' models
+_ENOUGH_GIB = 5  # for the models that set-up fetches
 _CACHE_VARIABLES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME")  # the first one wins
 _MOVE_IT = "set HF_HOME to a folder of yours on scratch or project storage, and restart Jupyter."
 # The mount point, the use, the soft limit and the hard limit.

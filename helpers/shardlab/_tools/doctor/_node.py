@@ -30,12 +30,7 @@ _QUOTED_CHARACTERS = 200  # of a program's output
 def limits(_: Examination) -> Iterator[Result]:
     all_cores = os.cpu_count() or 1
     all_gib = psutil.virtual_memory().total / GIB
-    schedulable_cores = all_cores
-    if sys.platform == "linux":
-        schedulable_cores = len(os.sched_getaffinity(0))
-    most_cores, most_gib = hardware.limits()
-    cores = int(min(most_cores, schedulable_cores))
-    gib = min(most_gib, all_gib)
+    cores, gib = hardware.allowance()
     found = (
         f"You may use {cores} of {all_cores} cores and {gib:.1f} of {all_gib:.1f} GiB of memory."
     )
@@ -121,7 +116,7 @@ def slurm(examination: Examination) -> Iterator[Result]:
 
 def _ping_controller(examination: Examination, job: str | None) -> Result:
     ping = examination.run("scontrol", "ping")
-    is_up = ping.returncode == 0 or "is UP" in ping.stdout  # a backup may be up
+    is_up = hardware.controller_is_up(ping)
     if is_up and job:
         found = (
             f"It answers. This is job {job}, so srun starts a step of it, "

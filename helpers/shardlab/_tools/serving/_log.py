@@ -35,8 +35,8 @@ def cache_tokens(log: str | os.PathLike[str]) -> int:
     raise ShardlabError(f"{log} has no 'KV cache size' line. Wait until the server is ready.")
 
 
-def failure(what: str, log: Path) -> ShardlabError:
-    """An error that says `what` failed, with the root cause from the log and its fix.
+def cause_in(log: Path) -> str:
+    """The root cause of a failure, its fix, and where the log is.
 
     The log's last lines are shown only if no cause is found: they are usually a consequence.
     """
@@ -46,4 +46,8 @@ def failure(what: str, log: Path) -> ShardlabError:
     else:
         last_lines = log_lines(log)[-_LAST_LINES_SHOWN:]
         cause = redact("\n".join(["Last lines:", *last_lines]))
-    return ShardlabError(f"{what}\n{cause}\nThe whole log is {log}")
+    return f"{cause}\nThe whole log is {log}"
+
+
+def failure(what: str, log: Path) -> ShardlabError:
+    return ShardlabError(f"{what}\n{cause_in(log)}")

@@ -115,7 +115,10 @@ def _log_path(log: str | os.PathLike[str]) -> Path:
 
 def _value_of(flag: str, words: list[str]) -> str | None:
     """As in vLLM, the last one counts."""
-    return dict(pairwise(words)).get(flag)
+    apart = []
+    for word in words:
+        apart += word.split("=", 1) if word.startswith(f"{flag}=") else [word]
+    return dict(pairwise(apart)).get(flag)
 
 
 def start(

@@ -187,6 +187,11 @@ class Endpoint:
             with self.client(_MODELS_TIMEOUT_S) as client:
                 reply = client.get("models")
             self.check(reply)
+            if reply.is_server_error:
+                raise ShardlabError(
+                    f"{self} answers HTTP {reply.status_code}: {complaint(reply)} "
+                    "Its server is not ready yet, or has ended."
+                )
             names = [str(entry["id"]) for entry in reply.json()["data"]]
         except httpx.RequestError as error:
             raise ShardlabError(
