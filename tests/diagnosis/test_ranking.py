@@ -328,3 +328,10 @@ def test_an_unknown_error_comes_before_the_death_of_its_worker():
         "KeyError: 'frobnicate'\nERROR Worker proc VllmWorker-1 died unexpectedly, shutting down\n"
     )
     assert explain_text(log)[0].line == 1
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\n\n \n"])
+def test_blank_lines_at_the_end_of_a_log_change_nothing(end):
+    error = "ERROR could not refresh the index"
+    assert not explain_text(f"{error}\nstep 2 of 9{end}")
+    assert len(explain_text(f"step 2 of 9\n{error}{end}")) == 1

@@ -11,7 +11,7 @@ from shardlab import InputError, deploy, memory
 from shardlab._cli import main
 from shardlab._knowledge import models
 from shardlab._knowledge.hardware import Gpu, Inventory
-from shardlab._knowledge.models import _catalogue
+from shardlab._knowledge.models import _catalogue, files
 from shardlab._tools import cluster
 from shardlab._tools.batch import _layout
 from shardlab._tools.batch._options import Options
@@ -147,3 +147,64 @@ def test_a_time_limit_that_loading_would_use_up_is_noted():
     notes = " ".join(cluster.prepare(BIG, "meluxina", time="00:20:00").notes)
     assert "Loading may take 31 minutes" in notes
     assert "Loading" not in " ".join(cluster.prepare(BIG, "meluxina", time="02:00:00").notes)
+
+
+@pytest.mark.parametrize("node_gpus", [1, 2, 3, 4])
+@pytest.mark.parametrize(("tp", "pp"), [(1, 1), (2, 1), (4, 1), (1, 5), (2, 3)])
+@pytest.mark.parametrize("where", [{"site": "leonardo"}, {"gpu": "H100"}])
+def test_a_job_for_replicas_asks_for_a_gpu_for_each_rank(where, tp, pp, node_gpus):
+    plan = memory.plan("Llama-3.1-8B", **where, tp=tp, pp=pp, replicas=2, gpus_per_node=node_gpus)
+    request = re.search(r"--nodes.(\d+) --gpus-per-node.(\d+)", plan.command or "")
+    if request:
+        replicas_in_job = 2 if "site" in where else 1
+        assert int(request[1]) * int(request[2]) == tp * pp * replicas_in_job
+    else:
+        assert plan.obstacles or tp * pp <= node_gpus
+
+
+@pytest.mark.parametrize("model", memory.MODELS)
+def test_an_old_vllm_is_an_obstacle_and_never_an_error(model):
+    plan = memory.plan(model, "H100", gpus=8, engine_version="0.5.0")
+    assert any("too old" in text for text in plan.obstacles) == (
+        memory.describe(model)._first_vllm > (0, 5)
+    )
+
+
+def test_a_shorter_context_is_offered_only_if_the_request_fits_in_it():
+    def remedies(prompt):
+        lengths = {"input_tokens": prompt, "output_tokens": 200, "max_model_len": 120_000}
+        return " ".join(memory.plan("Llama-3.1-8B", "L4", gpus=1, **lengths).remedies)
+
+    assert "--max-model-len" in remedies(1000)
+    assert "--max-model-len" not in remedies(100_000)
+
+
+def test_a_folder_in_the_home_is_named_in_full(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "m").mkdir()
+    config = _catalogue.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
+    (tmp_path / "m/config.json").write_text(json.dumps(config))
+    assert f"vllm serve {tmp_path}/m " in memory.plan("~/m", "H100").command
+
+
+def test_a_count_that_does_not_add_up_is_quoted_as_it_was_given():
+    with pytest.raises(InputError, match="2 replicas x TP 3 x PP 1 is 6 GPUs, not 8"):
+        memory.plan("Llama-3.1-8B", "H100", gpus=8, replicas=2, tp=3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [('"--max-model-len 4096"', "as two words"), ('["-tp", "2"]', "in the site file")],
+)
+def test_a_wrong_flag_of_a_site_is_explained(flags, words, tmp_path):
+    (tmp_path / "site.toml").write_text(f"vllm_flags = {flags}")
+    with pytest.raises(InputError, match=words):
+        cluster.prepare("a/b", tmp_path / "site.toml")
+
+
+def test_a_second_copy_of_the_weights_is_not_counted(tmp_path):
+    for name in ("model-1", "model-2"):
+        (tmp_path / f"{name}.safetensors").write_bytes(bytes(50))
+    assert files.weight_bytes(tmp_path) == 100
+    (tmp_path / "consolidated.safetensors").write_bytes(bytes(100))
+    assert files.weight_bytes(tmp_path) == 100

@@ -95,7 +95,7 @@ def test_an_empty_file_has_the_defaults():
     [
         ('partiton = "gpu"', "Did you mean partition"),
         ("time = 01:00:00", "text in quotes"),
-        ('time = "soon"', "no time limit"),
+        ('time = "soon"', "not a valid time limit"),
         ("partition = gpu", "not valid TOML"),
         ('qos = "a\\ntouch hacked"', "cannot be"),
         ("gpus_per_node = 0", "from 1"),

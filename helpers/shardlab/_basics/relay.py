@@ -75,13 +75,11 @@ class _Link:
         del self._queues[number]
         connection.close()
 
-    def announce(self, number: int) -> None:
-        """Ask the other end to open a connection with this number."""
-        self._write(number, _OPEN)
-
-    def add(self, number: int, connection: socket.socket) -> None:
-        """Start to carry the connection's bytes."""
-        self._queues[number] = queue.SimpleQueue()
+    def add(self, number: int, connection: socket.socket, announce: bool = False) -> None:
+        """Start to carry the connection's bytes. With `announce`, the other end opens its own."""
+        self._queues[number] = queue.SimpleQueue()  # first, as the other end may answer at once
+        if announce:
+            self._write(number, _OPEN)
         _in_background(self._carry, number, connection)
 
     def run(self, on_open: Callable[[int], None]) -> None:
@@ -129,8 +127,7 @@ def near(path: str, *command: str) -> int:
     def accept() -> None:
         for number in itertools.count():
             connection, _ = listener.accept()
-            link.announce(number)
-            link.add(number, connection)
+            link.add(number, connection, announce=True)
 
     _in_background(accept)
     link.run(on_open=lambda _: None)  # the far end opens no connections

@@ -42,8 +42,8 @@ _PATTERN_FIELDS = ("patterns", "inside", "about", "details", "near")
 class Entry:
     title: str
     topic: str
-    # In the cause and the fix, {name} is a word from the log.
-    # [[text]] is left out unless the log gave all its words.
+    # In the cause and the fix, [[text]] may hold a {name}, which is a word from the log.
+    # That text is left out unless the log gave all its words.
     cause: str
     fix: str
     evidence: str  # one of EVIDENCE

@@ -67,15 +67,15 @@ def _warnings_that_count(live: list[Hit], vague: list[Hit], symptoms: list[Hit])
     return _of_kind(live, "fault")
 
 
-def _logged_errors_that_count(live: list[Hit], symptoms: list[Hit], line_count: int) -> list[Hit]:
+def _logged_errors_that_count(live: list[Hit], symptoms: list[Hit], last_line: int) -> list[Hit]:
     """Programs often log an ERROR and go on. It counts if a failure or the log's end follows."""
     errors = _of_kind(live, "logged error")
     if symptoms:
         return [hit for hit in errors if hit.line < symptoms[0].line]
-    return [hit for hit in errors if hit.line >= line_count]
+    return [hit for hit in errors if hit.line >= last_line]
 
 
-def _root_causes(live: list[Hit], survived: list[Hit], line_count: int) -> list[Hit]:
+def _root_causes(live: list[Hit], survived: list[Hit], last_line: int) -> list[Hit]:
     exact = _of_kind(live, "cause", "request")
     if exact:
         return exact[:_MAX_EXACT_CAUSES]
@@ -83,7 +83,7 @@ def _root_causes(live: list[Hit], survived: list[Hit], line_count: int) -> list[
     vague = _of_kind(live, "broad", "family", "exception", "stall", "silence")
     symptoms = _of_kind(live, "symptom")
     warnings = _warnings_that_count(live, vague, symptoms)
-    logged_errors = _logged_errors_that_count(live, symptoms, line_count)
+    logged_errors = _logged_errors_that_count(live, symptoms, last_line)
     if symptoms:
         earlier = _of_kind(survived, "cause", "exception", "family")
     else:
@@ -95,7 +95,7 @@ def _root_causes(live: list[Hit], survived: list[Hit], line_count: int) -> list[
 def diagnose(scan: Scan) -> Diagnosis:
     live = _without_noise(scan)
     survived = list(scan.survived.values())
-    roots = _root_causes(live, survived, scan.line_count)
+    roots = _root_causes(live, survived, scan.last_line)
     if not roots:
         minor = _of_kind(live + survived, "request", "notice")
         return Diagnosis(hit.finding for hit in minor[:_MAX_FINDINGS])

@@ -95,6 +95,12 @@ class Scan:
     line_count: int = 0
     _tail: str = ""
 
+    @property
+    def last_line(self) -> int:
+        """The number of the last line that is not blank."""
+        blank_end = self._tail[len(self._tail.rstrip()) :]
+        return self.line_count - blank_end.count("\n") + 1
+
     def finish(self) -> None:
         """Judge the log's last lines."""
         last_lines = _progress.last_lines(self._tail)

@@ -3,7 +3,7 @@
 from ._caches import Cache, KeysAndValues, Latent, State
 from ._catalogue import MODELS, built_in_config
 from ._model import Model, describe, resolve
-from ._shape import Layer, Shape, Tensor, Tower
+from ._shape import Layer, Shape, Tensor
 
 __all__ = [
     "MODELS",
@@ -15,7 +15,6 @@ __all__ = [
     "Shape",
     "State",
     "Tensor",
-    "Tower",
     "built_in_config",
     "describe",
     "resolve",

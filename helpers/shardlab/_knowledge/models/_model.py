@@ -55,7 +55,7 @@ class Model:
         """Whether `shape` may have to ask the Hub."""
         if self.config_file or self.hub_id is None or self.lacks_owner:
             return False
-        return _built_in_config(self.hub_id) is None
+        return _config_if_built_in(self.hub_id) is None
 
     def not_found(self) -> InputError:
         """The error for a name that is no path here, no built-in name and no full Hub id."""
@@ -89,7 +89,7 @@ class Model:
             return from_config(self.typed, config, headers, modelopt)
         if not self.hub_id or self.lacks_owner:
             raise self.not_found()
-        built_in = _built_in_config(self.hub_id)
+        built_in = _config_if_built_in(self.hub_id)
         if built_in:
             return from_config(self.hub_id, built_in)
         config = _read_config(hub.config_file(self.hub_id))
@@ -128,7 +128,7 @@ def _looks_like_path(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.endswith(".json")
 
 
-def _built_in_config(hub_id: str) -> dict[str, Any] | None:
+def _config_if_built_in(hub_id: str) -> dict[str, Any] | None:
     # Each of Meta's base models has the shape of its instruct model.
     known = _catalogue.lookup(hub_id) or _catalogue.lookup(hub_id.removeprefix("meta-llama/"))
     return _catalogue.CONFIGS[known] if known else None

@@ -141,5 +141,6 @@ def fetch(model: str, cache: Path | None = None) -> Path:
 
 
 def weight_bytes(folder: Path) -> int:
-    """The size of the weights as they are stored."""
-    return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+    """The size of the weights as they are stored. Mistral's own format is a second copy."""
+    paths = list(folder.glob("consolidated*.safetensors")) or folder.glob("*.safetensors")
+    return sum(path.stat().st_size for path in paths)

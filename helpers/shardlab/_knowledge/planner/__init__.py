@@ -12,7 +12,6 @@ from ._layout import (
     widest_tp,
 )
 from ._load import Load
-from ._needs import JobNeeds
 from ._nodes import fill_nodes
 from ._plan import plan
 from ._result import Plan
@@ -27,7 +26,6 @@ __all__ = [
     "GPUS",
     "Constants",
     "GpuSpec",
-    "JobNeeds",
     "Layout",
     "Load",
     "Plan",

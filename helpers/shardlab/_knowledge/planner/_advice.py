@@ -37,13 +37,13 @@ def _with_room(change: str, result: Plan) -> str:
     return f"{change}: room for {result.requests:.1f} requests"
 
 
-def _remedies(scenario: Scenario, plan: Plan) -> tuple[str, ...]:
+def _remedies(scenario: Scenario, plan: Plan, least_context: int) -> tuple[str, ...]:
     """The cheapest comes first: a flag, then some quality, then more hardware."""
     if plan.verdict == "fits":
         return ()
     remedies = []
     has_kernels = not _kernels.obstacles(scenario)  # without them, more memory cures nothing
-    if plan.longest_context and has_kernels:
+    if plan.longest_context >= least_context and has_kernels:
         remedies.append(f"--max-model-len {plan.longest_context}: a shorter context")
     ranks = scenario.ranks(plan.tp, plan.replicas)
     for change, cheaper in _cheaper_scenarios(scenario, ranks).items():
@@ -69,7 +69,7 @@ def engine_options(scenario: Scenario, plan: Plan) -> vllm.Options:
     return replace(options, attention_backend=backend, max_num_seqs=plan.max_num_seqs)
 
 
-def advise(scenario: Scenario, plan: Plan, more_notes: Iterable[str] = ()) -> Plan:
+def advise(scenario: Scenario, plan: Plan, more_notes: Iterable[str], least_context: int) -> Plan:
     """`plan`, with its notes, remedies, flags and command."""
     obstacles = tuple(_caveats.obstacles(scenario, plan))
     plan = replace(
@@ -79,7 +79,7 @@ def advise(scenario: Scenario, plan: Plan, more_notes: Iterable[str] = ()) -> Pl
         notes=(*obstacles, *_caveats.notes(scenario, plan), *more_notes),
         longest_context=_fit.longest_context(scenario, plan),
     )
-    plan = replace(plan, remedies=_remedies(scenario, plan))
+    plan = replace(plan, remedies=_remedies(scenario, plan, least_context))
     if scenario.engine != "vllm":
         return plan
     plan = replace(plan, flags=tuple(engine_options(scenario, plan).flags(scenario.version)))

@@ -60,7 +60,7 @@ def in_transformers(scenario: Scenario, layers: range) -> float:
     return _layer_by_layer(scenario, layers, tp=1, has_windows=True).held
 
 
-def held_at(scenario: Scenario, tokens: float, tp: int) -> float:
+def bytes_held(scenario: Scenario, tokens: float, tp: int) -> float:
     """What a running request of this length holds in vLLM, in all layers."""
     total = 0.0
     for layer in scenario.shape._layers:
@@ -79,7 +79,7 @@ def tokens_read(cache: KeysAndValues | Latent, tokens: float) -> float:
     return min(tokens, _window(cache) or tokens)
 
 
-def read_at(scenario: Scenario, tokens: float, tp: int) -> float:
+def bytes_read(scenario: Scenario, tokens: float, tp: int) -> float:
     """What a decode step reads for a request of this length, in all layers."""
     total = 0.0
     for layer in scenario.shape._layers:

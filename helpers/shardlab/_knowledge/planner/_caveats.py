@@ -1,5 +1,6 @@
 """What memory arithmetic does not show: why an engine would refuse a plan, and other notes."""
 
+import math
 from collections.abc import Iterator
 
 from shardlab._basics.units import GIB
@@ -11,11 +12,17 @@ from ._result import Plan
 from ._scenario import NO_FLOAT16, Scenario, SiteChoice
 
 NOT_MADE_WHILE_LOADING = (
-    "This format is not made while loading. Find such a checkpoint of the model on the Hub, "
-    "and plan that."
+    "This format is not made while loading the model. Find a checkpoint in this format on the "
+    "Hub, and plan that."
 )
+# vLLM gives all replicas one meeting address, so none of them can have a second node.
+EACH_IN_ONE_NODE = "In a job with several replicas, each must fit in one node."
 MOST_DEVICE_MAP_GPUS = 8
 _SHARE_BESIDE_CPUS = 0.7
+
+
+def _nodes_of_a_replica(scenario: Scenario, plan: Plan) -> int:
+    return math.ceil(plan.tp * plan.pp / scenario.gpus_per_node)
 
 
 def _obstacles_from_vllm_0_32(scenario: Scenario, plan: Plan) -> Iterator[str]:
@@ -26,10 +33,9 @@ def _obstacles_from_vllm_0_32(scenario: Scenario, plan: Plan) -> Iterator[str]:
             "vLLM wants its whole share free after CUDA has taken half a GiB. "
             "Lower --gpu-memory-utilization."
         )
-    if plan.replicas == 1 and plan.tp * plan.pp % plan.nodes:
-        yield (
-            f"vLLM needs the same number of GPUs on each of the {plan.nodes} nodes. Change --gpus."
-        )
+    nodes = _nodes_of_a_replica(scenario, plan)
+    if plan.tp * plan.pp % nodes:
+        yield f"vLLM needs the same number of GPUs on each of the {nodes} nodes. Change --gpus."
 
 
 def too_old(shape: Shape, version: tuple[int, ...]) -> str | None:
@@ -71,9 +77,9 @@ def _obstacles_of_spread_experts(scenario: Scenario, plan: Plan) -> Iterator[str
 def _obstacles_of_vllm(scenario: Scenario, plan: Plan) -> Iterator[str]:
     shape = scenario.shape
     gpu = scenario.gpu
-    age = too_old(shape, scenario.version)
-    if age:
-        yield age
+    problem = too_old(shape, scenario.version)
+    if problem:
+        yield problem
     if shape._is_hybrid:
         yield from _obstacles_of_hybrid(scenario, plan)
     if scenario.spreads_experts and plan.replicas > 1:
@@ -91,15 +97,16 @@ def _obstacles_of_vllm(scenario: Scenario, plan: Plan) -> Iterator[str]:
         yield "vLLM refuses float16 for this model, which overflows it. Leave --dtype out."
 
 
-def _obstacles_of_site(site: SiteChoice, plan: Plan) -> Iterator[str]:
+def _obstacles_of_site(scenario: Scenario, site: SiteChoice, plan: Plan) -> Iterator[str]:
     gpus = plan.tp * plan.pp * plan.replicas
     if gpus > site.most_gpus:
         yield (
             f"This takes {gpus} GPUs, and the site file allows {site.most_gpus}. "
             "Choose a smaller model, a shorter --max-model-len, or fewer --gpus."
         )
-    if plan.replicas > 1 and plan.tp * plan.pp > site.gpus_per_node:
-        yield "A replica cannot span nodes within a job of several. Plan one, and submit it again."
+    node_gpus = min(site.gpus_per_node, scenario.gpus_per_node)
+    if plan.replicas > 1 and plan.tp * plan.pp > node_gpus:
+        yield f"{EACH_IN_ONE_NODE} Plan one replica, and submit its job several times."
     if gpus > plan.nodes * site.gpus_per_node:
         yield f"The site's nodes have {site.gpus_per_node} GPUs each. Lower --gpus-per-node."
 
@@ -110,7 +117,7 @@ def obstacles(scenario: Scenario, plan: Plan) -> Iterator[str]:
     if scenario.shape._quantization.get("imagined"):
         yield NOT_MADE_WHILE_LOADING
     if scenario.site:
-        yield from _obstacles_of_site(scenario.site, plan)
+        yield from _obstacles_of_site(scenario, scenario.site, plan)
     if scenario.engine == "vllm":
         yield from _obstacles_of_vllm(scenario, plan)
     elif plan.pp > min(MOST_DEVICE_MAP_GPUS, scenario.gpus_per_node):
@@ -138,9 +145,10 @@ def _notes_on_precision(scenario: Scenario, plan: Plan) -> Iterator[str]:
         yield "transformers 5 does not pass experts to bitsandbytes, so they stay in 16 bits."
 
 
-def _notes_on_layout(plan: Plan) -> Iterator[str]:
-    gpus_on_node = plan.tp * plan.pp // plan.nodes
-    if plan.replicas == 1 and plan.nodes > 1 and gpus_on_node % plan.tp:
+def _notes_on_layout(scenario: Scenario, plan: Plan) -> Iterator[str]:
+    nodes = _nodes_of_a_replica(scenario, plan)
+    gpus_on_node = plan.tp * plan.pp // nodes
+    if nodes > 1 and gpus_on_node % plan.tp:
         yield (
             "Tensor parallelism crosses nodes here, which is slow. "
             "Prefer TP inside a node and PP across."
@@ -182,7 +190,7 @@ def warnings(scenario: Scenario) -> Iterator[str]:
 
 def notes(scenario: Scenario, plan: Plan) -> Iterator[str]:
     yield from _notes_on_precision(scenario, plan)
-    yield from _notes_on_layout(plan)
+    yield from _notes_on_layout(scenario, plan)
     yield from _experts.notes(scenario, plan.tp, plan.replicas, plan.nodes)
     if scenario.engine == "vllm":
         yield from _notes_on_cache(scenario, plan)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from shardlab._basics.paths import COURSE
+from shardlab._basics.paths import COURSE, user_path
 from shardlab._knowledge import vllm
 
 from . import _needs
@@ -14,6 +14,8 @@ from ._scenario import Scenario, SiteChoice
 
 
 def _model_argument(name: str) -> str:
+    if name.startswith("~"):  # quoted, it would stay as it is
+        name = str(user_path(name))
     path = PurePath(name)
     if path.name == "config.json":
         return str(path.parent)

@@ -35,40 +35,37 @@ def _total_requests(plan: Plan) -> float:
     return plan.replicas * plan.requests
 
 
-def _has_replica_share(plan: Plan) -> bool:
+def _fits_with_enough_cache(plan: Plan) -> bool:
     return plan.verdict == "fits" and _search.leaves_enough_cache(plan)
 
 
-def with_replicas(scenario: Scenario, gpus: int) -> list[Plan]:
+def replica_layouts(scenario: Scenario, gpus: int) -> list[Plan]:
     """Each way to use all `gpus` as replicas that lie inside nodes, the most replicas first."""
-    dealt = scenario.with_expert_parallel()
+    with_whole_experts = scenario.with_expert_parallel()
     node = scenario.gpus_per_node
     if gpus > node and gpus % node:  # every node must have as many replicas
         return []
     # Whole experts need no cutting, but a GPU that gets more of them holds up the others.
     is_even = scenario.shape._experts % gpus == 0
     can_cut = not scenario.shape._expert_problem(gpus)
-    chosen = dealt if is_even or not can_cut else scenario
+    chosen = with_whole_experts if is_even or not can_cut else scenario
     if chosen.shape._expert_problem(gpus):
         return []
-    found = []
-    for tp in chosen.shape.tp_sizes(min(gpus // 2, node)):
-        if gpus % tp == 0 and (gpus <= node or node % tp == 0):
-            found.append(_fit.evaluate(chosen, tp, 1, gpus // tp))
-    return found
+    sizes = [tp for tp in _search.replica_sizes(gpus, node) if not chosen.shape.tp_problem(tp)]
+    return [_fit.evaluate(chosen, tp, 1, gpus // tp) for tp in sizes]
 
 
 def most_throughput(scenario: Scenario, gpus: int) -> Plan | None:
     """The replicas to use on `gpus` GPUs, or None where one engine is better."""
-    candidates = with_replicas(scenario, gpus)
+    candidates = replica_layouts(scenario, gpus)
     for candidate in candidates:
-        if _has_replica_share(candidate):
+        if _fits_with_enough_cache(candidate):
             return candidate
     fitting = [candidate for candidate in candidates if candidate.verdict == "fits"]
     if not fitting:
         return None
     roomiest = max(fitting, key=_total_requests)
-    one = _search.on(scenario, gpus)
+    one = _search.plan_on(scenario, gpus)
     if one and one.verdict == "fits" and one.requests >= _total_requests(roomiest):
         return None
     return roomiest
@@ -87,20 +84,20 @@ def reason(scenario: Scenario, plan: Plan, wants_fewest_gpus: bool) -> Iterator[
     if plan.verdict != "fits":
         return
     if plan.replicas > 1:
-        if _has_replica_share(plan):
+        if _fits_with_enough_cache(plan):
             why = (
                 "more replicas usually give more throughput, and these are the most that keep a "
                 "third of the memory for the cache"
             )
         else:
             why = "it has room for the most requests"
-        whole = replace(scenario.shape, _whole_experts=False)
-        other = _search.on(scenario.with_shape(whole, scenario.weight_format), gpus)
+        with_cut_experts = replace(scenario.shape, _whole_experts=False)
+        other = _search.plan_on(scenario.with_shape(with_cut_experts, scenario.weight_format), gpus)
         way = f"--tp {other.tp} --pp {other.pp}" if other else ""
     else:
-        largest_first = reversed(with_replicas(scenario, gpus))
+        largest_first = reversed(replica_layouts(scenario, gpus))
         other = max(largest_first, key=_total_requests, default=None)
-        why = "replicas would have little memory for the cache, and no room for more requests"
+        why = "replicas would leave little memory for the cache, and would not hold more requests"
         if wants_fewest_gpus:
             why = "without --gpus or --replicas it plans one engine"
         way = f"--replicas {other.replicas} --tp {other.tp}" if other else ""
@@ -128,7 +125,7 @@ def notes(scenario: Scenario, tp: int, replicas: int, nodes: int) -> Iterator[st
     )
     if nodes > 1:
         note += " Every layer then sends tokens between nodes, which needs a fast network."
-        in_one_node = _search.on(scenario, scenario.gpus_per_node)
+        in_one_node = _search.plan_on(scenario, scenario.gpus_per_node)
         if in_one_node and in_one_node.verdict == "fits":
             note += " The model also fits into one node, and a job for each node would send none."
     yield note

@@ -66,7 +66,7 @@ def _cache_bytes(scenario: Scenario, stage: _Stage, overhead_factor: float = 1) 
     taken = stage.weights + overhead_factor * stage.overhead
     fixed = scenario.options.kv_cache_memory_bytes
     if fixed is None:
-        return scenario.budget_bytes - stage.weights - overhead_factor * stage.overhead
+        return scenario.budget_bytes - taken
     # With a cache of a fixed size, vLLM ignores its share, and the whole GPU is the limit.
     spare = scenario.gpu.memory_gib * GIB - _overhead.CUDA_CONTEXT - taken - fixed
     return fixed if spare >= 0 else spare
@@ -100,7 +100,7 @@ def _state_blocks(scenario: Scenario, stages: list[_Stage], overhead_factor: flo
     for stage in stages:
         if stage.request.block:
             counts.append(_cache_bytes(scenario, stage, overhead_factor) // stage.request.block)
-    return max(0, int(min(counts)))
+    return max(0, int(min(counts, default=0)))
 
 
 def _with_request_limit(scenario: Scenario, ranks: Ranks, pp: int) -> Scenario:

@@ -116,7 +116,7 @@ def _layout(
         plan = _estimate.with_speed(scenario, plan, load)
         plan = replace(plan, ranking=_ranking.table(scenario, tp * pp * replicas, load))
         notes += _estimate.notes(scenario, plan, load)
-    plan = _advice.advise(scenario, plan, notes)
+    plan = _advice.advise(scenario, plan, notes, least_context=load.tokens if load else 1)
     return Layout(
         tp,
         pp,
@@ -130,8 +130,10 @@ def _layout(
     )
 
 
-def _sizes(workload: Workload, tp: int | None, pp: int | None, gpus: int | None) -> tuple[int, int]:
-    """TP and PP, where the user has given at least one of the three."""
+def _sizes(
+    workload: Workload, tp: int | None, pp: int | None, gpus: int | None, replicas: int = 1
+) -> tuple[int, int]:
+    """TP and PP, where the user has given at least one of those or `gpus`, which is for each."""
     if gpus is None:
         return tp or 1, pp or 1
     if tp is None and pp is None:
@@ -140,8 +142,9 @@ def _sizes(workload: Workload, tp: int | None, pp: int | None, gpus: int | None)
     tp = tp or max(1, gpus // (pp or 1))
     pp = pp or max(1, gpus // tp)
     if tp * pp != gpus:
+        copies = f"{replicas} replicas x " if replicas > 1 else ""
         raise InputError(
-            f"TP {tp} x PP {pp} is {tp * pp} GPUs, not {gpus}. "
+            f"{copies}TP {tp} x PP {pp} is {replicas * tp * pp} GPUs, not {replicas * gpus}. "
             "Change one of them, or leave --gpus out."
         )
     return tp, pp
@@ -181,15 +184,10 @@ def with_replicas(
         raise InputError(
             f"{replicas} replicas cannot share {gpus} GPUs evenly. Change one of them."
         )
-    if gpus and tp and pp and tp * pp * replicas != gpus:
-        raise InputError(
-            f"{replicas} replicas x TP {tp} x PP {pp} is {replicas * tp * pp} GPUs, not {gpus}. "
-            "Change one of them, or leave --gpus out."
-        )
     gpus_each = gpus // replicas if gpus else None
     if not (tp or pp or gpus):
         gpus_each = fewest_gpus_each(workload, replicas)
-    return _layout(workload, *_sizes(workload, tp, pp, gpus_each), replicas)
+    return _layout(workload, *_sizes(workload, tp, pp, gpus_each, replicas), replicas)
 
 
 def narrowest_tp(workload: Workload, pp: int) -> int:
@@ -222,7 +220,7 @@ def _fill_gpus_with_experts(workload: Workload, for_choosing: Scenario, gpus: in
     if found is None:
         return _layout(workload, *_sizes(workload, None, None, gpus), chosen_for="throughput")
     if found.expert_parallel and workload.scenario:
-        workload = workload.with_scenario(workload.scenario.with_expert_parallel())
+        workload = workload.with_scenario(_ranking.for_layout(workload.scenario, found))
     return _layout(workload, found.tp, found.pp, found.replicas, chosen_for="throughput")
 
 

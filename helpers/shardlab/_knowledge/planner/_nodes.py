@@ -4,11 +4,11 @@ import math
 
 from shardlab._basics.errors import InputError
 
+from ._caveats import EACH_IN_ONE_NODE
 from ._layout import Layout, fewest_gpus_each, one_engine, with_replicas
 from ._workload import Workload
 
-# vLLM gives all replicas one meeting address, so none of them can have a second node.
-_ONE_JOB_EACH = "A replica cannot span nodes within a job of several. Submit a job for each"
+_ONE_JOB_EACH = f"{EACH_IN_ONE_NODE} Submit a job for each"
 
 
 def _check_divides(tp: int | None, gpus: int) -> None:

@@ -32,12 +32,10 @@ def _engines(scenario: Scenario, gpus: int, replicas: int) -> Iterator[Plan]:
 def _layouts(scenario: Scenario, gpus: int) -> Iterator[Plan]:
     yield from _engines(scenario, gpus, replicas=1)
     if scenario.spreads_experts:
-        yield from _experts.with_replicas(scenario, gpus)
+        yield from _experts.replica_layouts(scenario, gpus)
         return
-    node = scenario.gpus_per_node
-    for gpus_each in range(1, min(gpus // 2, node) + 1):
-        if gpus % gpus_each == 0 and (gpus <= node or node % gpus_each == 0):
-            yield from _engines(scenario, gpus_each, gpus // gpus_each)
+    for gpus_each in _search.replica_sizes(gpus, scenario.gpus_per_node):
+        yield from _engines(scenario, gpus_each, gpus // gpus_each)
 
 
 def _total(plan: Plan) -> float:

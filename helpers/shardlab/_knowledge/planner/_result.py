@@ -69,7 +69,7 @@ class Plan:
     flags: tuple[str, ...] = ()  # for vLLM, apart from the model and the layout
     longest_context: int = 0  # max_model_len if that fits, else the longest that does, else 0
     obstacles: tuple[str, ...] = ()  # the first notes: what stops the engine, apart from memory
-    # These need the lengths of prompts and answers, and a plan that can start.
+    # These need the lengths of prompts and answers, and room for one request.
     output_tokens_per_s: float | None = None  # of one replica, with the time for prefill
     output_tokens_per_s_range: tuple[float, float] | None = None
     tpot_ms: float | None = None

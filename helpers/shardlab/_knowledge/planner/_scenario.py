@@ -60,8 +60,8 @@ class Scenario:
         return replace(self, shape=shape, weight_format=weight_format, weights=weights)
 
     def with_expert_parallel(self) -> "Scenario":
-        dealt = self.with_shape(replace(self.shape, _whole_experts=True), self.weight_format)
-        return replace(dealt, options=replace(self.options, enable_expert_parallel=True))
+        changed = self.with_shape(replace(self.shape, _whole_experts=True), self.weight_format)
+        return replace(changed, options=replace(self.options, enable_expert_parallel=True))
 
     @property
     def budget_bytes(self) -> float:

@@ -24,7 +24,7 @@ def split(shape: Shape | None, engine: str, gpus: int, gpus_per_node: int) -> tu
     return sizes[-1], gpus // sizes[-1]
 
 
-def on(scenario: Scenario, gpus: int, replicas: int = 1) -> Plan | None:
+def plan_on(scenario: Scenario, gpus: int, replicas: int = 1) -> Plan | None:
     """The plan for engines of `gpus` GPUs, unless they would have more stages than layers."""
     tp, pp = split(scenario.shape, scenario.engine, gpus, scenario.gpus_per_node)
     if pp > scenario.shape.layers:
@@ -56,7 +56,7 @@ def fewest_gpus(scenario: Scenario, allow_tight: bool = True) -> Plan:
     for gpus in _usual_gpu_counts(scenario)[1:]:
         if plan.verdict == "fits" or (allow_tight and _is_tight_by_choice(scenario, plan)):
             break
-        plan = on(scenario, gpus) or plan
+        plan = plan_on(scenario, gpus) or plan
     return plan
 
 
@@ -72,13 +72,19 @@ def _is_worth_a_replica(plan: Plan) -> bool:
     return leaves_enough_cache(plan)
 
 
+def replica_sizes(gpus: int, gpus_per_node: int) -> list[int]:
+    """The GPUs for each of two or more replicas that use all `gpus` and stay inside nodes."""
+    return [
+        each
+        for each in range(1, min(gpus // 2, gpus_per_node) + 1)
+        if gpus % each == 0 and (gpus <= gpus_per_node or gpus_per_node % each == 0)
+    ]
+
+
 def most_replicas(scenario: Scenario, gpus: int) -> Plan | None:
     """Replicas send no messages, so take as many as use every GPU. None if not even two do."""
-    node = scenario.gpus_per_node
-    for gpus_each in range(1, min(gpus // 2, node) + 1):
-        if gpus % gpus_each or node % gpus_each:
-            continue
-        plan = on(scenario, gpus_each, replicas=gpus // gpus_each)
+    for gpus_each in replica_sizes(gpus, scenario.gpus_per_node):
+        plan = plan_on(scenario, gpus_each, replicas=gpus // gpus_each)
         if plan and _is_worth_a_replica(plan):
             return plan
     return None
@@ -92,7 +98,7 @@ def smallest_replica(scenario: Scenario, replicas: int) -> int:
     node = scenario.gpus_per_node
     found = 1
     for gpus in _usual_gpu_counts(scenario):
-        plan = on(scenario, gpus, replicas) if gpus <= node else None
+        plan = plan_on(scenario, gpus, replicas) if gpus <= node else None
         if plan is None or scenario.shape._expert_problem(plan.tp * replicas):
             continue
         found = gpus

@@ -29,7 +29,7 @@ def layout_text(plan: Plan) -> str:
     if plan.engine == "vllm":
         split = split_text(plan.tp, plan.pp, plan.replicas, plan.expert_parallel)
     elif plan.replicas > 1:
-        split = f"{plan.replicas} replicas, each {split}"
+        split = f"{plan.replicas} replicas" + (f", each {split}" if plan.pp > 1 else "")
     return f"{text} ({split})"
 
 

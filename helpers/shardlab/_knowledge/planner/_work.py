@@ -89,7 +89,7 @@ def _in_flight(scenario: Scenario, plan: Plan, load: Load) -> tuple[float, str |
     """How many requests one replica works on, and what stops it from taking more."""
     default_requests, step_tokens = _overhead.batch_limits(scenario)
     cache = plan.cache_gib_per_gpu * GIB * plan.pp
-    request = _cache.held_at(scenario, load.tokens_halfway, plan.tp)
+    request = _cache.bytes_held(scenario, load.tokens_halfway, plan.tp)
     limits: dict[str | None, float] = {
         "the size of the KV cache": cache / request,
         "--max-num-seqs": plan.max_num_seqs or default_requests,
@@ -114,7 +114,7 @@ def of(scenario: Scenario, plan: Plan, load: Load) -> Work:
         stages=plan.pp,
         weights=scenario.weights.one_pass(ranks, _gpus.formats_at_double_speed(scenario.gpu)),
         replicas_at_experts=ranks.replicas,
-        cache_bytes=_cache.read_at(scenario, load.tokens_halfway, plan.tp),
+        cache_bytes=_cache.bytes_read(scenario, load.tokens_halfway, plan.tp),
         attention_flops=_attention_flops(scenario, load.input_tokens, plan.tp),
         messages=_messages(scenario, plan),
         requests=requests,

@@ -85,7 +85,8 @@ def _engine_version(engine: str, release: str | None) -> tuple[int, int]:
     numbers = re.match(r"v?(\d+)\.(\d+)", release or ENGINE_RELEASES[engine])
     if not numbers:
         raise InputError(
-            f"--engine-version {release} is no version. Write it like {ENGINE_RELEASES[engine]}."
+            f"--engine-version {release} is not a version number. "
+            f"Write it like {ENGINE_RELEASES[engine]}."
         )
     return int(numbers[1]), int(numbers[2])
 
@@ -134,9 +135,9 @@ def _unplanned_options(
         raise InputError(_kernels.NO_BITSANDBYTES)
     if shape is None:
         return options
-    age = _caveats.too_old(shape, version)
-    if age:
-        raise InputError(age)
+    problem = _caveats.too_old(shape, version)
+    if problem:
+        raise InputError(problem)
     if not shape._quantization and options.quantization in _formats.READY_MADE:
         raise InputError(
             f"--quantization {options.quantization}: {_caveats.NOT_MADE_WHILE_LOADING}"
@@ -198,5 +199,5 @@ def workload(
         version,
         options,
         scenario,
-        not server,
+        separate_replicas=not server,
     )

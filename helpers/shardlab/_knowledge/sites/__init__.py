@@ -3,16 +3,14 @@
 from ._billing import Cost, cost
 from ._files import chosen, find, known, load, own_folder, text_of
 from ._gpu import gpu_of
-from ._options import anchored, shared_models, with_options
-from ._site import GPU_HOURS, RUNTIMES, Site, checked
+from ._options import shared_models, with_options
+from ._site import GPU_HOURS, Site, checked
 from ._time import minutes
 
 __all__ = [
     "GPU_HOURS",
-    "RUNTIMES",
     "Cost",
     "Site",
-    "anchored",
     "checked",
     "chosen",
     "cost",

@@ -27,6 +27,7 @@ def minutes(time: str) -> float:
             total += int(number) * unit
     if not total:
         raise InputError(
-            f"{time!r} is no time limit. Write minutes (90), HH:MM:SS (01:30:00) or D-HH:MM:SS."
+            f"{time!r} is not a valid time limit. "
+            "Write minutes (90), HH:MM:SS (01:30:00) or D-HH:MM:SS."
         )
     return total

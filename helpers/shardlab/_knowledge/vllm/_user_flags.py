@@ -22,11 +22,8 @@ SECRET_FLAGS = ("api-key", "hf-token")
 ADDRESS_FLAGS = ("host", "port", "uds")
 LAYOUT_FLAGS = (
     "tensor-parallel-size",
-    "tp",
     "pipeline-parallel-size",
-    "pp",
     "data-parallel-size",
-    "dp",
     "nnodes",
     "node-rank",
     "master-addr",
@@ -49,6 +46,11 @@ _UNCOUNTED = (
     "speculative-config",
 )
 _SHORT_FLAGS = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "n": "nnodes",
+    "r": "node-rank",
     "q": "quantization",
     "ep": "enable-expert-parallel",
     "dcp": "decode-context-parallel-size",
@@ -58,7 +60,7 @@ _SHORTEST_ABBREVIATION = 8  # vLLM accepts the start of a long flag; shorter sta
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
-def _flag_among(word: str, names: Collection[str]) -> str | None:
+def flag_among(word: str, names: Collection[str]) -> str | None:
     """Which of `names` vLLM would take `word` for. It reads _ as -, and accepts abbreviations."""
     flag = re.match(r"--?([\w-]+)", word)
     if not flag:
@@ -76,7 +78,7 @@ def _flag_among(word: str, names: Collection[str]) -> str | None:
 def refuse(flags: Sequence[str], names: Collection[str], reason: str) -> None:
     """Raise if one of the flags `names` is there. Its value may be a secret, and is not shown."""
     for word in flags:
-        if word.startswith("-") and _flag_among(word, names):
+        if word.startswith("-") and flag_among(word, names):
             raise InputError(f"Leave out {re.split(r'[= ]', word)[0]}. {reason}")
 
 
@@ -153,14 +155,16 @@ def _value(name: str, texts: Sequence[str]) -> object:
 def _with_one(options: Options, group: list[str]) -> Options:
     """`options`, changed by one flag and its values."""
     flag, *texts = group
-    switch = _flag_among(flag, _SWITCHES)
+    switch = flag_among(flag, _SWITCHES)
     if switch:
         field = switch.removeprefix("no-").replace("-", "_")
         switched: dict[str, Any] = {field: not switch.startswith("no-")}
         return replace(options, **switched)
 
-    name = _flag_among(flag, _READERS)
+    name = flag_among(flag, _READERS)
     if name:
+        if " " in flag.partition("=")[0]:
+            raise InputError(f"{flag!r} is one word. Give the flag and its value as two words.")
         if "=" in flag:
             texts.insert(0, flag.partition("=")[2])
         value = _value(name, texts)
@@ -170,7 +174,7 @@ def _with_one(options: Options, group: list[str]) -> Options:
             return options
 
     options = replace(options, other_flags=(*options.other_flags, *group))
-    uncounted = _flag_among(flag, _UNCOUNTED)
+    uncounted = flag_among(flag, _UNCOUNTED)
     if uncounted:
         options = replace(options, uncounted=(*options.uncounted, uncounted))
     return options
@@ -185,7 +189,7 @@ def with_flags(options: Options, flags: Sequence[str]) -> Options:
 
 def has_flag(options: Options, name: str) -> bool:
     """Whether the user or the site has given this flag, which the planner does not count."""
-    return any(word.startswith("-") and _flag_among(word, [name]) for word in options.other_flags)
+    return any(word.startswith("-") and flag_among(word, [name]) for word in options.other_flags)
 
 
 def with_reasoning_parser(

@@ -93,7 +93,6 @@ def _check_options(backend: str, replicas: int, idle_minutes: float) -> None:
 
 def _options_from_flags(site: Site, flags: Sequence[str]) -> vllm.Options:
     """The site's flags and then the user's. Those that the job script sets itself are refused."""
-    flags = (*site.vllm_flags, *flags)
     reasons = {
         ("api-key",): "The server is private without a key; to let others in, use shardlab share.",
         vllm.SECRET_FLAGS: "A token must not be in a script. Download first; the job runs offline.",
@@ -102,9 +101,10 @@ def _options_from_flags(site: Site, flags: Sequence[str]) -> vllm.Options:
         "--backend, given before the two dashes.",
     }
     for names, reason in reasons.items():
+        vllm.refuse(site.vllm_flags, names, f"It is in the site file's vllm_flags. {reason}")
         vllm.refuse(flags, names, reason)
     defaults = vllm.cpu_options() if site.practice else vllm.Options()
-    return vllm.with_flags(defaults, flags)
+    return vllm.with_flags(defaults, (*site.vllm_flags, *flags))
 
 
 def check_limits(site: Site, nodes: int, gpus_per_node: int) -> None:
