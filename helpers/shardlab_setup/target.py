@@ -22,15 +22,21 @@ class Machine:
     capability: float | None = None
 
 
-def probe() -> Machine:
-    query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+def _of_first_gpu(field: str) -> float | None:
+    """The number at the start of a field. An old driver does not know every field."""
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         done = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
-        first_gpu = done.stdout.splitlines()[0]
-        driver, capability = first_gpu.split(",")
-        return Machine(platform.system(), int(driver.split(".")[0]), float(capability))
+        return float(".".join(done.stdout.splitlines()[0].split(".")[:2]))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return None
+
+
+def probe() -> Machine:
+    driver = _of_first_gpu("driver_version")
+    if driver is None:
         return Machine(platform.system())
+    return Machine(platform.system(), int(driver), _of_first_gpu("compute_cap"))
 
 
 def glibc() -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from jupyter_client.manager import start_new_kernel
 
 from shardlab import InputError, ShardlabError, cluster, hub, memory
 from shardlab._cli import main
-from shardlab._course import sbatch_command, script_copies
+from shardlab._course import course_copy, sbatch_command, script_copies
 from shardlab._course.settings import choose
 from shardlab._knowledge import hardware
 from shardlab._knowledge.models import files
@@ -171,6 +171,8 @@ def test_the_learners_exported_settings_and_gres_win(connect):
         ({}, "serve.sbatch Llama-3.1-70B", "would fail after its wait"),
         ({}, "serve.sbatch --max-model-len 8", "Name the model"),
         ({}, f"--nodes=1-2 serve.sbatch {MODEL}", "--nodes must be one whole number"),
+        ({}, f"--gpus=4 serve.sbatch {MODEL}", "--gpus-per-node=N"),
+        ({}, f"-o my.log serve.sbatch {MODEL}", "Leave out --output"),
         ({}, "gone.sbatch", "Cannot read gone.sbatch"),
         ({}, "batch.sbatch in out --model nobody/nothing", "shardlab fetch nobody/nothing"),
         ({"max_gpus": 1}, "--gpus-per-node=2 batch.sbatch in out", "site file allows 1"),
@@ -276,6 +278,18 @@ def test_a_closed_or_dead_practice_cluster_never_falls_through_to_the_real_slurm
     site.close()
     with pytest.raises(ShardlabError, match="connect again"):
         site.submit(["sbatch", "serve.sbatch", "m"])
+    with pytest.raises(ShardlabError, match="connect again"):
+        site.start(["true"], log="never.log")
+
+
+def test_an_unchanged_script_of_any_release_is_known_by_its_copys_record(tmp_path):
+    script = tmp_path / "slurm/serve.sbatch"
+    script.parent.mkdir()
+    script.write_text("# as another release wrote it\n")
+    assert script_copies.original_of(script) is None
+    record = {"slurm/serve.new2.sbatch": course_copy.digest(script)}
+    (tmp_path / ".shardlab-copy.json").write_text(json.dumps(record))
+    assert script_copies.original_of(script) == script_copies.SERVE
 
 
 @pytest.mark.parametrize("name", [script_copies.SERVE, script_copies.BATCH])

@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from shardlab import lesson
-from shardlab._course import verdicts
-from shardlab._course.labs import LABS
+from shardlab._course import labs, verdicts
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +32,12 @@ class Tries:
     """A learner's tries at one lab. No try may leave a process behind."""
 
     def __init__(self, name, **given):
-        self.lab = LABS[name]
+        self.lab = labs.LABS[name]
         self.given = given
 
     def judge(self, answer):
         before = set(psutil.Process().children())
-        result = self.lab.judge(answer, **self.given)
+        result = labs.verdict(self.lab, answer, **self.given)
         assert set(psutil.Process().children()) <= before
         return result
 

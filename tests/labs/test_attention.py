@@ -40,7 +40,7 @@ def lab(tries):
 
 
 def test_gathering_the_parts_is_right_too(lab):
-    lab.right(splitter("gather"), "3 processes each did 3[34]%")
+    lab.right(splitter("gather"), "busiest of 3 processes did 3[34]%")
     lab.not_tried(lambda rank, ranks, x, query, key, value, output: ...)
 
 

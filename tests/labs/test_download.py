@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from shardlab._course.labs import download
+
 pytestmark = pytest.mark.slow
 
 TO_SCRATCH = "export HF_HOME=$SCRATCH/hf\nhf download $MODEL"
@@ -43,3 +45,8 @@ def test_the_learners_token_stays_out_of_the_shells(lab, monkeypatch):
     lab.wrong(("env; false", OFFLINE), "login node failed")
     assert "HF_TOKEN" not in Path("logs/lab-00-login.log").read_text()
     lab.not_tried(("\n...\n", "..."))
+
+
+def test_commands_that_never_end_are_a_wrong_try(lab, monkeypatch):
+    monkeypatch.setattr(download, "_TIMEOUT_S", 0.5)
+    lab.wrong(("sleep 60", OFFLINE), "did not end")

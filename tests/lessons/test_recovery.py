@@ -4,6 +4,7 @@ After any of it, a cell must work, or fail with one sentence that says what to r
 """
 
 import re
+import subprocess
 import time
 import uuid
 
@@ -131,3 +132,8 @@ def test_a_cell_that_only_deletes_a_variable_is_not_the_one_to_run():
     cells = ["del model", "model = 1", "del model, cache", "model.generate()"]
     assert "`model = 1`" in recovery.advice(NameError(name="model"), cells)
     assert recovery.advice(ValueError("other"), cells) is None
+
+
+def test_curl_in_a_bash_cell_gets_advice_too():
+    error = subprocess.CalledProcessError(7, b"curl http://localhost")
+    assert "has been stopped" in recovery.advice(error, ["serving.start(x)", "%%bash"])

@@ -167,7 +167,7 @@ def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, m
     monkeypatch.chdir(tmp_path / "notebooks")
     monkeypatch.setattr("shardlab._course.exercises._solved_labs", set())
     for name in ("two-nodes", "size-a-model", "slow-job"):
-        monkeypatch.setitem(labs.LABS, name, labs.Lab(judge))
+        monkeypatch.setitem(labs.LABS, name, judge)
     exercises.confirm("size-a-model", "right")
     exercises.check("slow-job", "wrong")
     exercises.check("two-nodes", "right")

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from shardlab import ShardlabError
 from shardlab._course import exercises
-from shardlab._course.labs import _lab
+from shardlab._course.labs import _lab, _shell
 from shardlab._course.verdicts import NOT_TRIED, RIGHT, WRONG
 
 
@@ -89,7 +91,7 @@ def test_a_labs_solution_does_not_run_once_the_learner_has_solved_it(monkeypatch
             raise _lab.NotYet("Why?")
         return f"It ran on {device}."
 
-    monkeypatch.setitem(exercises.LABS, "a-lab", _lab.Lab(run))
+    monkeypatch.setitem(exercises.LABS, "a-lab", run)
     monkeypatch.setattr(exercises, "_solved_labs", set())
     exercises.check("a-lab", ..., device="cpu")
     exercises.check("a-lab", "wrong", device="cpu")
@@ -99,3 +101,27 @@ def test_a_labs_solution_does_not_run_once_the_learner_has_solved_it(monkeypatch
     assert tries == ["wrong", "right", "right"]
     beginnings = [line[:9] for line in capsys.readouterr().out.splitlines()]
     assert beginnings == ["Not tried", "Not yet. ", "With our ", "Right. It", "You have "]
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "verdict"),
+    [
+        ("class-of-30", 3.9, WRONG),
+        ("context-for-users", 3968, RIGHT),
+        ("context-for-users", 4040, WRONG),
+    ],
+)
+def test_an_answer_that_is_only_close_is_wrong(name, answer, verdict):
+    assert exercises._ALL[name].judge(answer)[0] == verdict
+
+
+def test_a_check_without_its_arguments_says_where_to_find_them():
+    with pytest.raises(ShardlabError, match="solution's last line"):
+        exercises.check("room-for-a-crowd", "vllm serve x")
+
+
+def test_a_lab_reads_flags_as_vllm_does():
+    words = ("serve", "m", "--tensor_parallel=2", "-pp", "3", "--kv-cache-memory", "1G")
+    call = _shell.Call("node", Path(), "", words)
+    assert (call.tp, call.pp, call.replicas) == (2, 3, 1)
+    assert call.value("--kv-cache-memory-bytes") == "1G"

@@ -38,13 +38,34 @@ def test_an_unknown_target_lists_the_known():
 
 
 @pytest.mark.parametrize(
-    ("output", "driver"), [("echo '580.65.06, 8.0'; echo '580.65.06, 8.0'", 580), ("exit 9", None)]
+    ("output", "found"),
+    [
+        ("case $1 in *driver*) echo 580.65.06;; *) echo 8.6; echo 7.0;; esac", (580, 8.6)),
+        ("case $1 in *compute_cap*) exit 2;; *) echo 470.57.02;; esac", (470, None)),
+        ("exit 9", (None, None)),
+    ],
 )
-def test_the_driver_is_read_from_nvidia_smi(output, driver, tmp_path, monkeypatch):
+def test_the_driver_is_read_from_nvidia_smi(output, found, tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{output}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert target.probe().driver == driver
+    machine = target.probe()
+    assert (machine.driver, machine.capability) == found
+
+
+def test_a_ban_on_the_rebuild_outlasts_a_failed_install(tmp_path, monkeypatch):
+    choices = []
+
+    def fail(environment):
+        raise SetupError("the network is down")
+
+    monkeypatch.setattr(packages, "TOOLS", tmp_path)
+    monkeypatch.setattr(packages, "_start_over", fail)
+    monkeypatch.setattr(vllm_build, "cpu_requirement", choices.append)
+    for given in ("official", ""):
+        with pytest.raises(SetupError, match="network"):
+            packages.install("cpu", tmp_path / "environment", given)
+    assert choices == ["official", "official"]
 
 
 @pytest.fixture

@@ -62,3 +62,11 @@ def small_file(path: Path, most_bytes: int, way_out: str) -> bytes:
             f"{path} is over {most_bytes // 1024:,} KiB, which is too large. {way_out}"
         )
     return content
+
+
+def typed_folder(text: str | Path) -> Path:
+    """A folder that the user typed. An unknown user's ~name is refused, and not made a folder."""
+    folder = user_path(text)
+    if str(folder).startswith("~"):
+        raise InputError(f"{text} starts with an unknown user's home. Write the path in full.")
+    return folder

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardlab._basics import shell
-from shardlab._basics.errors import InputError
-from shardlab._basics.paths import user_path
+from shardlab._basics.paths import typed_folder
 
 from ._common import Commands
 
@@ -35,9 +34,7 @@ def _print_status(folder: Path) -> None:
 def _lessons(folder: Path, update: bool, status: bool) -> None:
     from shardlab._course import course_copy
 
-    destination = user_path(folder)
-    if str(destination).startswith("~"):
-        raise InputError(f"{folder} starts with an unknown user's home. Write the path in full.")
+    destination = typed_folder(folder)
     if status:
         _print_status(destination)
         return
@@ -51,7 +48,7 @@ def _lessons(folder: Path, update: bool, status: bool) -> None:
         f"The course is in {folder}: {len(written)} files copied, "
         f"{len(left)} of yours left as they are."
     )
-    newer = copy.newer_files()
+    newer = copy.count_newer_files()
     if newer:
         print(
             f"There are newer versions of {newer} of your lessons and scripts. To get them "

@@ -21,6 +21,7 @@ from .sbatch_command import SbatchCommand
 from .settings import MAX_MODEL_LEN, Settings
 
 LAB_MINUTES = 15
+NO_SLURM_NOTICE = "Jobs will run as local processes instead."
 
 _connected: list["Cluster"] = []
 
@@ -81,6 +82,7 @@ class Cluster:
 
     def start(self, command: Sequence[str], *, log: str | os.PathLike[str]) -> serving.Server:
         """Show a command, and start it in the background."""
+        self._check_open()
         print(f"$ {shlex.join(command)} &")
         return serving.start(command, self._env, log=log)
 
@@ -92,6 +94,7 @@ class Cluster:
         server that a notebook submits there ends with the notebook's kernel.
         """
         sbatch = sbatch_command.split(command)
+        sbatch_command.refuse_own_log(sbatch.options)
         sbatch = replace(sbatch, options=(*self.options, *sbatch.options))
         self._check_open()
         if self._job:
@@ -237,7 +240,7 @@ def _practice_or_local(settings: Settings) -> Cluster:
     try:
         practice = cluster.start_practice(os.getpid())
     except ShardlabError as error:
-        print(f"{error}\nJobs will run as local processes instead.")
+        print(f"{error}\n{NO_SLURM_NOTICE}")
         return Cluster("local", engine.model, engine.flags, local_env)
     env = practice.environment(cluster.clean_environment(local_env))
     env["OMP_NUM_THREADS"] = local_env["OMP_NUM_THREADS"]  # its nodes share this machine's cores

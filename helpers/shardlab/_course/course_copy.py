@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from shardlab._basics.errors import InputError
@@ -71,6 +70,23 @@ def digest(path: Path) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def _record_in(folder: Path) -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / _RECORD).read_bytes()))
+    return {}
+
+
+def written_as(path: Path) -> str | None:
+    """The name under which any release wrote this file into a copy, if it is unchanged."""
+    own_digest = digest(path)
+    copy_folder = path.resolve().parent.parent
+    for record in (json.loads(_FIRST_RELEASE.read_bytes()), _record_in(copy_folder)):
+        for name, written in record.items():
+            if written == own_digest:
+                return str(name)
+    return None
+
+
 def _write(path: Path, content: bytes) -> None:
     # A half-written file under the real name would count as the learner's work, and be kept.
     partial = path.with_name(f".{path.name}.partial")
@@ -100,8 +116,7 @@ class Copy:
         self._folder = folder
         self._ours = {name: digest(COURSE / name) for name in _course_files()}
         self._written: dict[str, str] = json.loads(_FIRST_RELEASE.read_bytes())
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            self._written.update(json.loads((folder / _RECORD).read_bytes()))
+        self._written.update(_record_in(folder))
 
     def _exists(self, name: str) -> bool:
         return os.path.lexists(self._folder / name)
@@ -119,13 +134,14 @@ class Copy:
     def _place_beside(self, name: str) -> str:
         """A name for our version: a free one, or that of an earlier one with no work in it."""
         path = Path(name)
-        for number in count(1):
+        number = 1
+        while True:
             suffix = ".new" if number == 1 else f".new{number}"
             beside = path.with_suffix(f"{suffix}{path.suffix}").as_posix()
             has_our_version = self._written.get(beside) == self._ours[name]
             if has_our_version or not self._exists(beside) or self._is_unchanged(beside):
                 return beside
-        raise AssertionError("count() has no end")
+            number += 1
 
     def _reader_of(self, name: str, notebooks: Sequence[str]) -> str:
         for notebook in notebooks:
@@ -145,7 +161,7 @@ class Copy:
                 older.append(name)
         return older
 
-    def survey(self) -> tuple[list[str], list[Kept]]:
+    def _plan_update(self) -> tuple[list[str], list[Kept]]:
         """The older files that an update replaces, and those that it keeps."""
         older = self._older()
         changed = [name for name in older if not self._is_unchanged(name)]
@@ -153,8 +169,8 @@ class Copy:
         replaceable = []
         kept = []
         for name in older:
-            is_pinned = name not in changed and not name.endswith(".ipynb")
-            read_by = self._reader_of(name, kept_lessons) if is_pinned else ""
+            is_unchanged_input = name not in changed and not name.endswith(".ipynb")
+            read_by = self._reader_of(name, kept_lessons) if is_unchanged_input else ""
             if name in changed or read_by:
                 kept.append(Kept(name, self._place_beside(name), read_by))
             else:
@@ -165,9 +181,9 @@ class Copy:
         is_current = self._written.get(file.new_name) == self._ours[file.name]
         return not (is_current and self._exists(file.new_name))
 
-    def newer_files(self) -> int:
+    def count_newer_files(self) -> int:
         """How many files `update` would write."""
-        replaceable, kept = self.survey()
+        replaceable, kept = self._plan_update()
         return len(replaceable) + sum(self._lacks_new_version(file) for file in kept)
 
     def add_missing(self) -> tuple[list[str], list[str]]:
@@ -179,7 +195,7 @@ class Copy:
 
     def update(self) -> tuple[list[str], list[Kept]]:
         """Replace what the learner has not changed, and put our version beside the rest."""
-        replaceable, kept = self.survey()
+        replaceable, kept = self._plan_update()
         for name in replaceable:
             self._put(name, under=name)
         for file in filter(self._lacks_new_version, kept):

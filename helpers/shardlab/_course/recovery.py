@@ -51,7 +51,7 @@ def _for_missing_name(name: str, earlier_cells: Sequence[str]) -> str:
 
 def _cannot_connect(error: BaseException) -> bool:
     if isinstance(error, subprocess.CalledProcessError):
-        return error.returncode == _CURL_CANNOT_CONNECT and "curl" in error.cmd
+        return error.returncode == _CURL_CANNOT_CONNECT and "curl" in str(error.cmd)
     return type(error).__name__ in _CONNECTION_ERRORS
 
 

@@ -72,6 +72,20 @@ _SITE_OPTIONS = {
 }
 
 
+ACCOUNT_OPTION = {"account": _SITE_OPTIONS["account"]}
+# These count GPUs in a way that the job scripts and the planner do not.
+_OTHER_GPU_OPTIONS = {"gpus": ["--gpus", "-G", "--gpus-per-task", "--gpus-per-socket"]}
+
+
+def refuse_own_log(options: Sequence[str]) -> None:
+    values, _ = values_of(options, {"log": ["--output", "-o", "--error", "-e"]})
+    if values["log"]:
+        raise InputError(
+            "Leave out --output and --error. The job is followed through the log that its script "
+            "names, and `job.log` gives you its path."
+        )
+
+
 def whole_number(name: str, text: str) -> int:
     if not text.isdecimal():
         raise InputError(f"{name} must be one whole number here, not {text!r}.")
@@ -107,7 +121,10 @@ def with_gres(options: Sequence[str]) -> tuple[str, ...]:
 
 def request_in(options: Sequence[str]) -> Request:
     """Like the job scripts, this takes one node and one GPU where the options name none."""
-    values, _ = values_of(options, _GPU_OPTIONS | _OTHER_OPTIONS | _SITE_OPTIONS)
+    known = _GPU_OPTIONS | _OTHER_GPU_OPTIONS | _OTHER_OPTIONS | _SITE_OPTIONS
+    values, _ = values_of(options, known)
+    if values["gpus"]:
+        raise InputError("In the sbatch command, ask for GPUs with --gpus-per-node=N.")
     gpu_resource = _gpu_resource(values["gres"])
     exported = {}
     for assignment in (values["export"] or "").split(","):

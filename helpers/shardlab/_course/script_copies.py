@@ -6,14 +6,11 @@ from pathlib import Path
 
 from shardlab._basics.paths import COURSE, small_file
 
+from . import course_copy
+
 SERVE = "serve.sbatch"
 BATCH = "batch.sbatch"
 _LARGEST_BYTES = 4 * 2**20  # Slurm's own limit for a script
-# The scripts of earlier releases, which `shardlab lessons` never overwrites in a learner's copy.
-_EARLIER_SCRIPTS = {
-    "65895e06ac82aae13e8a6ee7420b3874c96de8235a7d6b6e45e92e8a56800172": SERVE,
-    "e2b8b0b2cabdab33064059c3c123784eb03fe0ea136a9faccc85fe18e10232e2": BATCH,
-}
 # In a checkout, the learner edits our own file, so it always equals itself. Filling in a site
 # keeps such edits, except within the template's blocks. These digests show that they are untouched.
 BLOCK_DIGESTS = {
@@ -33,4 +30,6 @@ def original_of(path: Path) -> str | None:
     for name, digest in BLOCK_DIGESTS.items():
         if script == (COURSE / "slurm" / name).read_bytes() and block_digest(script) == digest:
             return name
-    return _EARLIER_SCRIPTS.get(hashlib.sha256(script).hexdigest())
+    # An update puts a script beside a kept one as serve.new.sbatch.
+    name = re.sub(r"^slurm/|\.new\d*", "", course_copy.written_as(path) or "")
+    return name if name in BLOCK_DIGESTS else None

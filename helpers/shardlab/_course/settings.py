@@ -13,6 +13,8 @@ MAX_MODEL_LEN = 1024
 MAX_NUM_SEQS = 32
 SPLIT_GPU_CACHE_GIB = 1  # fixed, so that lesson 06 can predict the cache exactly
 WORKING_GIB = 3  # beside the weights: a CUDA context, activations, and a cache for short prompts
+LEAST_CACHE_GIB = 1  # that cache
+ACTIVATIONS_GIB = 1  # those activations
 GPU_CACHE_GIB = 8  # enough for the lessons; the rest of a shared GPU is left to others
 IDLE_GPU_USES_GIB = 1.5  # a GPU with more than this in use is shared with another process
 MOST_CORES = 8  # a small model gains nothing from more, and a login node is shared
@@ -118,13 +120,16 @@ def _gpu_engine(
 ) -> Engine:
     weights_gib = _weights_gib(shape, dtype)
     fullest = gpus[-1]
-    most_cache_gib = min(GPU_CACHE_GIB, int(fullest.free_gib - weights_gib) - WORKING_GIB + 1)
+    spare_gib = int(fullest.free_gib - weights_gib) - WORKING_GIB
+    most_cache_gib = min(GPU_CACHE_GIB, LEAST_CACHE_GIB + spare_gib)
     is_shared = fullest.free_gib < fullest.total_gib - IDLE_GPU_USES_GIB
     if cache_gib is None and is_shared:
         # While it sizes its cache, vLLM would count what other processes allocate as its own.
         cache_gib = most_cache_gib
-    # With a fixed cache the share sizes nothing, but vLLM still wants that much to be free.
-    wanted_gib = weights_gib + (cache_gib or most_cache_gib + 1)
+    if cache_gib:  # the share then sizes nothing, but vLLM still wants that much to be free
+        wanted_gib = weights_gib + cache_gib
+    else:
+        wanted_gib = weights_gib + most_cache_gib + ACTIVATIONS_GIB
     share = math.floor(100 * wanted_gib / fullest.total_gib) / 100
     share = max(0.01, min(0.9, share))
     cache_bytes = cache_gib * GIB if cache_gib else None

@@ -258,7 +258,7 @@ def _variables_for(site: Site, path: str, uses_image: bool) -> tuple[dict[str, s
 
 
 def _edited(command: SbatchCommand, site_name: str, env: Mapping[str, str]) -> Submission:
-    account, _ = sbatch_command.values_of(command.options, {"account": ["--account", "-A"]})
+    account, _ = sbatch_command.values_of(command.options, sbatch_command.ACCOUNT_OPTION)
     site = sites.with_options(sites.load(site_name), account)
     uses_image = _image_fits_variable(site) and not command.is_batch
     variables, left_out = _variables_for(site, env["PATH"], uses_image)

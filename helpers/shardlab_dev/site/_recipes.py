@@ -67,7 +67,7 @@ def page(root: Path, lessons: list[Path]) -> str:
     sections = []
     for lesson in lessons:
         title, introduction = _title_and_introduction(lesson)
-        (anchor,) = markdown.anchors(f"# {title}")
+        anchor = markdown.anchor(title)
         for task in _notes(lesson).get("tasks", [title]):
             rows.append((task, f"[{title}](#{anchor})"))
         sections.append(_section(lesson, title, introduction))

@@ -8,8 +8,6 @@ nb_merge_streams = True
 nb_code_prompt_show = "Show the solution"
 nb_code_prompt_hide = "Hide the solution"
 myst_heading_anchors = 6  # the anchors that a code host makes
-myst_enable_extensions = ["strikethrough", "tasklist"]
-suppress_warnings = ["myst.strikethrough"]  # it only says that other builders lack it
 smartquotes = False  # or two hyphens before a flag become a dash
 highlight_language = "none"
 

@@ -1,10 +1,11 @@
-"""Checks for the exercises and labs. The answers are in this package, so reading on spoils them."""
+"""Checks for the exercises and labs. This package contains the answers."""
 
 from typing import Any
 
 from shardlab._basics.errors import InputError, ShardlabError, suggestion
 from shardlab._course import solved
 from shardlab._course.labs import LABS, slow_job, slow_model
+from shardlab._course.labs import verdict as lab_verdict
 from shardlab._course.verdicts import NOT_CHECKED, NOT_TRIED, RIGHT
 
 from . import (
@@ -38,7 +39,7 @@ _solved_labs: set[str] = set()  # by the learner, in this kernel
 
 def _judge(name: str, answer: object, given: dict[str, Any]) -> tuple[str, str]:
     if name in LABS:
-        return LABS[name].judge(answer, **given)
+        return lab_verdict(LABS[name], answer, **given)
     if name in _ALL:
         return _ALL[name].judge(answer)
     raise InputError(

@@ -59,6 +59,11 @@ def _equal_anywhere(earlier: list[int], new: list[int]) -> int:
     return sum(a == b for a, b in zip(earlier, new, strict=False))
 
 
+def _as_if_not_in_blocks(answer: object) -> object:
+    """4,000 tokens, rounded down to whole blocks of 128, are right too."""
+    return 4000 if answer == 4000 // 128 * 128 else answer
+
+
 EXERCISES = {
     "left-pad": Exercise(
         right=_pad_left,
@@ -210,7 +215,7 @@ EXERCISES = {
             (200_000, "That is the whole cache, which all 50 share."),
         ],
         hint="The cache is one pool of tokens, shared by all the running conversations.",
-        tolerance=0.01,  # rounded down to whole blocks is right too
+        tidy=_as_if_not_in_blocks,
     ),
     "reused-tokens": Exercise(
         right=lambda earlier, new, block: _shared_prefix(earlier, new) // block * block,

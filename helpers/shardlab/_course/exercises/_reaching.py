@@ -37,9 +37,9 @@ def _usual_url(url: object) -> object:
 
 
 def _sorted_letters(answer: object) -> object:
-    """The letters may be in a list, or in one text such as "a, b"."""
+    """The letters may be in a list, or in one text such as "a, b and c"."""
     if isinstance(answer, str):
-        return sorted(character for character in answer if character.isalpha())
+        return sorted(character for character in answer.replace(" and ", "") if character.isalpha())
     return in_any_order(answer)
 
 

@@ -75,7 +75,6 @@ EXERCISES = {
                 "How many conversations does its cache hold?",
             ),
         ],
-        hint="First count the whole conversations that fit in one cache.",
-        tolerance=0.03,
+        hint="First count the whole conversations that fit in one cache. Replicas are whole too.",
     ),
 }

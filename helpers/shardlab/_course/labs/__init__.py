@@ -19,26 +19,26 @@ from . import (
     two_nodes,
     waiting,
 )
-from ._lab import Lab
+from ._lab import Judge, verdict
 
-__all__ = ["LABS", "Lab", "slow_job", "slow_model"]
+__all__ = ["LABS", "slow_job", "slow_model", "verdict"]
 
 slow_job = slow_service.slow_job
 slow_model = slow.slow_model
 
-LABS = {
-    "offline-model": Lab(download.judge),
-    "size-a-model": Lab(sizing.judge),
-    "memory-budget": Lab(budget.judge),
-    "batching-loop": Lab(batching.judge),
-    "slow-model": Lab(slow.judge),
-    "room-for-a-crowd": Lab(crowd.judge),
-    "split-attention": Lab(attention.judge),
-    "two-nodes": Lab(two_nodes.judge),
-    "own-tunnel": Lab(tunnel.judge),
-    "waiting-time": Lab(waiting.judge),
-    "broken-job": Lab(broken_job.judge),
-    "good-labels": Lab(labelling.judge),
-    "deal-experts": Lab(experts.judge),
-    "slow-job": Lab(slow_service.judge),
+LABS: dict[str, Judge] = {
+    "offline-model": download.judge,
+    "size-a-model": sizing.judge,
+    "memory-budget": budget.judge,
+    "batching-loop": batching.judge,
+    "slow-model": slow.judge,
+    "room-for-a-crowd": crowd.judge,
+    "split-attention": attention.judge,
+    "two-nodes": two_nodes.judge,
+    "own-tunnel": tunnel.judge,
+    "waiting-time": waiting.judge,
+    "broken-job": broken_job.judge,
+    "good-labels": labelling.judge,
+    "deal-experts": experts.judge,
+    "slow-job": slow_service.judge,
 }

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardlab._basics.errors import ShardlabError
+from shardlab._basics.secrets import redact
 from shardlab._course import connection
 from shardlab._course.connection import Cluster
 from shardlab._knowledge import diagnosis, hardware
@@ -87,7 +88,7 @@ class Attempt:
         raise self.failure()
 
     def _ask(self, node: str, socket: Path) -> str | None:
-        curl = ["curl", "-sf", "--noproxy", "*", "--unix-socket", str(socket)]
+        curl = ["curl", "-s", "--noproxy", "*", "--unix-socket", str(socket)]
         curl += ["-H", "Content-Type: application/json", "-d", _QUESTION]
         try:
             reply = connection.run_on_node(
@@ -95,7 +96,13 @@ class Attempt:
             )
         except ShardlabError:
             return None
-        return str(json.loads(reply)["choices"][0]["text"])
+        try:
+            return str(json.loads(reply)["choices"][0]["text"])
+        except (ValueError, LookupError, TypeError):
+            raise NotYet(
+                f"The server is up, but it refuses a plain request: {redact(reply.strip())[:200]}\n"
+                "A private socket needs no key. Which flag or variable causes the refusal?"
+            ) from None
 
     def _has_crashed(self) -> bool:
         """Without --kill-on-bad-exit, a job goes on after one of its tasks has failed."""
@@ -137,6 +144,7 @@ def submitted(script: Path, site: Cluster) -> Iterator[Attempt]:
         )
     with _shell.recorder(real_vllm) as record:
         variables = {"MODEL": site.model, "FLAGS": " ".join(site.flags), **record.first_on(path)}
+        variables["VLLM_API_KEY"] = ""  # a learner may have set it for the class's shared server
         connection.check_open(site)
         try:
             job = connection.submit_as_written(site, script, variables)

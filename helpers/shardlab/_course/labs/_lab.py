@@ -1,10 +1,11 @@
 """What all labs share: the ways in which a check ends, and calling the learner's functions."""
 
+import inspect
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from shardlab._basics.errors import InputError
 from shardlab._course.verdicts import HOW_TO_TRY, NOT_CHECKED, NOT_TRIED, RIGHT, WRONG
 
 _LONGEST_ERROR = 300
@@ -22,22 +23,29 @@ class CannotCheck(Exception):
     """This machine cannot run the lab. The message says what the learner can still do."""
 
 
-@dataclass(frozen=True)
-class Lab:
-    run: Callable[..., str]  # returns what it saw of a right answer, or raises one of the above
+# A lab's check returns what it saw of a right answer, or raises one of the above.
+Judge = Callable[..., str]
 
-    def judge(self, answer: object, **given: Any) -> tuple[str, str]:
-        """The verdict, and the reply that follows it."""
-        try:
-            if answer is ...:
-                raise NotTried
-            return RIGHT, self.run(answer, **given)
-        except NotTried:
-            return NOT_TRIED, HOW_TO_TRY
-        except NotYet as reply:
-            return WRONG, str(reply)
-        except CannotCheck as reply:
-            return NOT_CHECKED, str(reply)
+
+def verdict(judge: Judge, answer: object, **given: Any) -> tuple[str, str]:
+    """The verdict, and the reply that follows it."""
+    if answer is ...:
+        return NOT_TRIED, HOW_TO_TRY
+    try:
+        inspect.signature(judge).bind(answer, **given)
+    except TypeError as error:
+        raise InputError(
+            f"The line that calls the check has been changed ({error}). "
+            "Copy its arguments from the solution's last line."
+        ) from None
+    try:
+        return RIGHT, judge(answer, **given)
+    except NotTried:
+        return NOT_TRIED, HOW_TO_TRY
+    except NotYet as reply:
+        return WRONG, str(reply)
+    except CannotCheck as reply:
+        return NOT_CHECKED, str(reply)
 
 
 def parts(answer: object, *names: str) -> tuple[Any, ...]:

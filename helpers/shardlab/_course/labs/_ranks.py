@@ -14,6 +14,7 @@ from shardlab._tools import serving
 from ._lab import NotTried, NotYet, error_text
 
 _TIMEOUT_S = 300
+_MOST_WORK = 0.5  # for one rank, as a share of the unsplit work
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,19 @@ class Outcome:
     results: list[Any]  # a tensor from each rank
     most_operations: int  # of one rank
 
-    def gap(self, whole: Any) -> float:
-        return float(max((result - whole).abs().max() for result in self.results))
+    def check_work(self, whole: Any, unsplit_operations: int, question: str) -> str:
+        """Raise unless the ranks have divided the arithmetic. Otherwise, return the reply."""
+        share = self.most_operations / unsplit_operations
+        if share > _MOST_WORK:
+            raise NotYet(
+                f"The result is right, but one rank does {share:.0%} of the unsplit arithmetic. "
+                f"{question}"
+            )
+        gap = max((result - whole).abs().max() for result in self.results)
+        return (
+            f"The busiest of {len(self.results)} processes did {share:.0%} of the arithmetic. "
+            f"They differ from the unsplit layer by at most {gap:.0e}."
+        )
 
 
 def _is_untouched(function: Any, ranks: int, inputs: list[Any]) -> bool:
@@ -61,10 +73,10 @@ def _check_errors(reports: list[dict[str, Any]]) -> None:
         if "gloo" not in error:  # the other ranks then report only that this one has gone
             raise NotYet(
                 f"Rank {rank} raised {error}. "
-                "Which shapes have its parts of the matrices, and does it return a tensor?"
+                "What are the shapes of its parts of the matrices, and does it return a tensor?"
             )
     if errors:
-        raise NotYet(f"Rank {min(errors)} waited for the others in vain. Do all ranks take part?")
+        raise NotYet(f"Rank {min(errors)} got nothing from the others. Do all ranks take part?")
 
 
 def run(function: Any, ranks: int, inputs: list[Any], log: Path) -> Outcome:

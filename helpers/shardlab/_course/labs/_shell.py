@@ -11,6 +11,7 @@ from pathlib import Path
 
 from shardlab._basics.errors import ShardlabError
 from shardlab._basics.secrets import redact
+from shardlab._knowledge import vllm
 from shardlab._tools import serving
 
 from ._lab import CannotCheck, NotYet
@@ -50,25 +51,25 @@ class Call:
     host_ip: str  # its VLLM_HOST_IP
     words: tuple[str, ...]  # after `vllm`
 
-    def value(self, *spellings: str) -> str | None:
+    def value(self, flag: str) -> str | None:
         """The last value of a flag. It is empty if the flag has none, and None without the flag."""
         found = None
         for word, following in zip(self.words, (*self.words[1:], ""), strict=True):
-            name, equals, value = word.partition("=")
-            if name.replace("_", "-") not in spellings:
+            if not vllm.flag_among(word, [flag.removeprefix("--")]):
                 continue
+            _, equals, value = word.partition("=")
             if not equals and not following.startswith("--"):
                 value = following
             found = value
         return found
 
-    def count(self, *spellings: str, default: int = 1) -> int:
-        value = self.value(*spellings)
+    def count(self, flag: str, default: int = 1) -> int:
+        value = self.value(flag)
         if value is None:
             return default
         if not value.isdecimal():
             raise NotYet(
-                f"vLLM got {value!r} for {spellings[0]}, which needs a number. "
+                f"vLLM got {value!r} for {flag}, which needs a number. "
                 "Did the shell fill in your variable?"
             )
         return int(value)
@@ -85,15 +86,15 @@ class Call:
 
     @property
     def tp(self) -> int:
-        return self.count("--tensor-parallel-size", "-tp")
+        return self.count("--tensor-parallel-size")
 
     @property
     def pp(self) -> int:
-        return self.count("--pipeline-parallel-size", "-pp")
+        return self.count("--pipeline-parallel-size")
 
     @property
     def replicas(self) -> int:
-        return self.count("--data-parallel-size", "-dp")
+        return self.count("--data-parallel-size")
 
     @property
     def socket(self) -> Path:

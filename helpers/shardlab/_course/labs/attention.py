@@ -11,7 +11,6 @@ RANKS = 3  # the small model has 9 heads and 3 KV heads
 LOG = _shell.LOGS / "lab-06.log"
 _LAYER = 10
 _TOKENS = 7
-_MOST_WORK = 0.5  # for one rank, as a share of the unsplit work
 
 
 def _inputs_and_result() -> tuple[list[Any], Any]:
@@ -44,13 +43,5 @@ def judge(answer: object) -> str:
     _ranks.check_sum(outcome.results, whole, "heads", question)
 
     unsplit_work = 2 * _TOKENS * sum(matrix.numel() for matrix in inputs[1:])
-    share = outcome.most_operations / unsplit_work
-    if share > _MOST_WORK:
-        raise NotYet(
-            f"The result is right, but one rank does {share:.0%} of the unsplit arithmetic. "
-            "Do you cut the matrices before you multiply by them?"
-        )
-    return (
-        f"{RANKS} processes each did {share:.0%} of the arithmetic, "
-        f"and differ from the unsplit layer by at most {outcome.gap(whole):.0e}."
-    )
+    question = "Do you cut the matrices before you multiply by them?"
+    return outcome.check_work(whole, unsplit_work, question)

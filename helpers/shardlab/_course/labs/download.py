@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from shardlab._basics.errors import ShardlabError
 from shardlab._knowledge.models import files, of_lessons
 from shardlab._tools import serving
 
@@ -32,7 +33,8 @@ _JOB_LOG = _shell.LOGS / "lab-00-job.log"
 
 def _new_shell(commands: str, root: Path, address: str, log: Path) -> serving.Server:
     """A shell of a user with an empty home, and none of the learner's settings or tokens."""
-    ours = [name for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))]
+    prefixes = ("HF_", "HUGGING", "TRANSFORMERS_")
+    inherited = [name for name in os.environ if name.startswith(prefixes)]
     variables = {
         "HOME": str(root / "home"),
         "SCRATCH": str(root / "scratch"),
@@ -47,7 +49,7 @@ def _new_shell(commands: str, root: Path, address: str, log: Path) -> serving.Se
     }
     lines = [
         "set -e",
-        f"unset XDG_CACHE_HOME {shlex.join(ours)}",
+        f"unset XDG_CACHE_HOME {shlex.join(inherited)}",
         f"cd {shlex.quote(str(root))}/home",
     ]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
@@ -59,7 +61,13 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _download(commands: str, root: Path, hub: _practice_hub.PracticeHub) -> None:
-    status = _new_shell(commands, root, hub.address, _LOGIN_LOG).wait(_TIMEOUT_S)
+    shell = _new_shell(commands, root, hub.address, _LOGIN_LOG)
+    try:
+        status = shell.wait(_TIMEOUT_S)
+    except ShardlabError as error:
+        raise NotYet(
+            "The commands on the login node did not end. Does one of them wait for input?"
+        ) from error
     if status:
         raise NotYet(
             f"The commands on the login node failed: {_shell.last_line(_LOGIN_LOG)}\n"

@@ -16,7 +16,6 @@ _FILE_NAMES = {
     "experts.down_proj": "output_linear.weight",
 }
 _TOKENS = 24
-_MOST_WORK = 0.5  # for one rank, as a share of the unsplit work
 
 
 def _real_block() -> Any:
@@ -59,13 +58,5 @@ def judge(answer: object) -> str:
     _ranks.check_sum(outcome.results, whole, "experts", question)
 
     unsplit_work = 2 * chosen.numel() * (gate_up[0].numel() + down[0].numel())
-    share = outcome.most_operations / unsplit_work
-    if share > _MOST_WORK:
-        raise NotYet(
-            f"The result is right, but one rank does {share:.0%} of the unsplit arithmetic. "
-            "Does it run only its own experts, and each only on the tokens that chose it?"
-        )
-    return (
-        f"The busiest of {RANKS} processes did {share:.0%} of the arithmetic. "
-        f"They differ from the unsplit layer by at most {outcome.gap(whole):.0e}."
-    )
+    question = "Does it run only its own experts, and each only on the tokens that chose it?"
+    return outcome.check_work(whole, unsplit_work, question)

@@ -21,8 +21,8 @@ _MODELS = {
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "Does your sum use this config's own numbers?",
 }
 _FACTORS = {
-    GIB: "Those are bytes. How many bytes has a GiB?",
-    GIB / 1e9: "That is in GB. How many bytes has a GiB?",
+    GIB: "Those are bytes. How many bytes are in a GiB?",
+    GIB / 1e9: "That is in GB. How many bytes are in a GiB?",
     0.5: "That is half of the true size. Does each number take two bytes?",
     2: "That is twice the true size. How many bytes are 16 bits?",
 }
@@ -56,7 +56,7 @@ def _cache_factors(config: Any) -> dict[float, str]:
         0.5: "That is half of the true size. Do you count a key and a value, of two bytes each?",
         config.num_attention_heads / config.num_key_value_heads: "Which heads store anything?",
         1 / USERS: "That is one user's cache. Do the users share theirs?",
-        1 / CONTEXT: "That is one token for each user. How many tokens has each?",
+        1 / CONTEXT: "That is one token for each user. How many does each user have?",
         1 / config.num_hidden_layers: "That is one layer. Which layers keep keys and values?",
     }
 

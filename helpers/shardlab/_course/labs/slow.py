@@ -16,7 +16,7 @@ from ._lab import NotYet, parts
 CAUSES = {
     "cache off": "Does a decode step take as long as the prefill? Is use_cache exactly False?",
     "offloaded": "Where are the layers? Which attribute shows that?",
-    "wrong dtype": "Which dtype has the model, and which one did lesson.start() choose here?",
+    "wrong dtype": "What is the model's dtype, and which one did lesson.start() choose here?",
 }
 _PROMPT_TOKENS = 8
 _FINE_TUNING = 1.25  # the factor on one vector, by which the colleague's model is recognised
@@ -80,12 +80,15 @@ def _check_names(named: object, puzzle: _Puzzle) -> None:
     if not isinstance(named, list | tuple | set):
         raise NotYet(f"`causes` must be a list. Which of these apply: {', '.join(CAUSES)}?")
     names = {str(name).strip().lower() for name in named}
-    for name in sorted(names - puzzle.causes):
-        if name not in CAUSES:
-            raise NotYet(f"The check does not know {name!r}. Is it one of {', '.join(CAUSES)}?")
-        raise NotYet(f"{name!r} is not a cause here. {CAUSES[name]}")
-    for name in sorted(puzzle.causes - names):
-        raise NotYet(f"There is a cause that you have not named. {CAUSES[name]}")
+    unknown = names - CAUSES.keys()
+    if unknown:
+        raise NotYet(f"The check does not know {min(unknown)!r}. Is it one of {', '.join(CAUSES)}?")
+    wrong = names - puzzle.causes
+    if wrong:
+        raise NotYet(f"{min(wrong)!r} is not a cause here. {CAUSES[min(wrong)]}")
+    missed = puzzle.causes - names
+    if missed:
+        raise NotYet(f"There is a cause that you have not named. {CAUSES[min(missed)]}")
 
 
 def _reads_one_token_a_step(model: Any) -> bool:
@@ -102,16 +105,15 @@ def _reads_one_token_a_step(model: Any) -> bool:
     return bool(widths[-1] == 1)
 
 
-def _remaining_causes(model: Any) -> list[str]:
+def _remaining_cause(model: Any) -> str | None:
     settings = lesson.chosen_settings()
     if {parameter.device.type for parameter in model.parameters()} != {settings.device}:
-        return ["offloaded"]
-    remaining = []
+        return "offloaded"
     if str(model.dtype) != f"torch.{settings.dtype}":
-        remaining.append("wrong dtype")
+        return "wrong dtype"
     if not _reads_one_token_a_step(model):
-        remaining.append("cache off")
-    return remaining
+        return "cache off"
+    return None
 
 
 def judge(answer: object) -> str:
@@ -122,7 +124,8 @@ def judge(answer: object) -> str:
     _check_names(named, puzzle)
     if not hasattr(model, "generate"):
         raise NotYet(f"`cured` is a {type(model).__name__}. Where is the cured model?")
-    for cause in _remaining_causes(model):
+    cause = _remaining_cause(model)
+    if cause:
         raise NotYet(f"Your names are right, but your model still shows {cause!r}. {CAUSES[cause]}")
     if abs(model.model.norm.weight.float().norm().item() / puzzle.norm - 1) > 0.05:
         raise NotYet(

@@ -31,11 +31,11 @@ def _check_tasks(calls: list[Call]) -> None:
 
 
 def _rank(call: Call) -> int:
-    return call.count("--node-rank", "-r", default=0)
+    return call.count("--node-rank", default=0)
 
 
 def _check_roles(head: Call, worker: Call) -> None:
-    if worker.value("--node-rank", "-r") is None and _rank(head) == 0:
+    if worker.value("--node-rank") is None and _rank(head) == 0:
         raise NotYet(
             "No node was told its number. Which flag does that, and which variable has it?"
         )
@@ -45,7 +45,10 @@ def _check_roles(head: Call, worker: Call) -> None:
             "$SLURM_PROCID before srun ran. Which quotes prevent that?"
         )
     if (_rank(head), _rank(worker)) != (0, 1):
-        raise NotYet(f"The node ranks are {_rank(head)} and {_rank(worker)}. Where do they start?")
+        raise NotYet(
+            f"The node ranks are {_rank(head)} and {_rank(worker)}. "
+            "Which number must the first rank have?"
+        )
     if head.value("--headless") is not None:
         raise NotYet("Rank 0 is --headless, so nothing serves the API. Which rank needs that flag?")
     if worker.value("--headless") is None:
@@ -53,7 +56,7 @@ def _check_roles(head: Call, worker: Call) -> None:
 
 
 def _check_meeting(head: Call, worker: Call) -> None:
-    if {call.count("--nnodes", "-n") for call in (head, worker)} != {NODES}:
+    if {call.count("--nnodes") for call in (head, worker)} != {NODES}:
         raise NotYet("vLLM was not told that there are two nodes. Which flag tells it?")
     of_head, of_worker = head.value("--master-addr"), worker.value("--master-addr")
     if not of_head or not of_worker or of_worker in _LOOPBACK:

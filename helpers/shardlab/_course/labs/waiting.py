@@ -22,7 +22,10 @@ PAGES = _shell.LOGS / "metrics"  # N.txt is the /metrics page after the crowd of
 def _check_line(call: _shell.Call, batch: int | None) -> None:
     ranks = call.tp * call.pp * call.replicas
     if ranks > DEVICES:
-        raise NotYet(f"Your line takes {ranks} devices, and there are {DEVICES}. What can go?")
+        raise NotYet(
+            f"Your line takes {ranks} devices, and there are {DEVICES}. "
+            "Which parallel size can you lower?"
+        )
     if batch is None or batch > LARGEST_BATCH:
         raise NotYet(
             f"In this lab, an engine may run at most {LARGEST_BATCH} requests at once. "

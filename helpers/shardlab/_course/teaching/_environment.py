@@ -26,12 +26,12 @@ def _differs_for_each_user(scratch: str) -> bool:
 
 def _cache_folder(classroom: Classroom, for_everyone: bool) -> str:
     """A folder in scratch. The members of a class must not write to the same cache."""
-    if not classroom.scratch:
+    if not classroom.site.scratch:
         return ""
     is_for_a_class = for_everyone or classroom.models is not None
-    if is_for_a_class and not _differs_for_each_user(classroom.scratch):
-        return f"{classroom.scratch}/$USER/cache"
-    return f"{classroom.scratch}/cache"
+    if is_for_a_class and not _differs_for_each_user(classroom.site.scratch):
+        return f"{classroom.site.scratch}/$USER/cache"
+    return f"{classroom.site.scratch}/cache"
 
 
 def _inherited_variables(classroom: Classroom, for_everyone: bool) -> dict[str, str]:
@@ -39,7 +39,7 @@ def _inherited_variables(classroom: Classroom, for_everyone: bool) -> dict[str, 
     names = ["SHARDLAB_MODEL"]
     if not for_everyone:
         names += _HUGGING_FACE_FOLDERS
-        if not classroom.scratch:
+        if not classroom.site.scratch:
             names += _CACHE_FOLDERS
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 

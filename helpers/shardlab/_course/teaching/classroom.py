@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardlab._basics.errors import InputError
-from shardlab._basics.paths import COURSE, user_path
+from shardlab._basics.paths import COURSE, typed_folder
 from shardlab._knowledge import sites
 
 
@@ -15,15 +14,6 @@ class Classroom:
     site_name: str  # as it was given; empty if there is no site
     own_site_file: Path | None  # None for a built-in site
     models: Path | None  # the shared folder
-    scratch: str  # with its variables, which each learner's shell fills in
-
-
-def typed_folder(text: str | Path) -> Path:
-    """A folder that the user typed. An unknown user's ~name is refused, and not made a folder."""
-    folder = user_path(text)
-    if str(folder).startswith("~"):
-        raise InputError(f"{text} starts with an unknown user's home. Write the path in full.")
-    return folder
 
 
 def _with_named_home(path: str) -> str:
@@ -57,5 +47,4 @@ def load(site_name: str | None, models: str | None = None, scratch: str | None =
         site_name=site_name,
         own_site_file=_own_site_file(site_name),
         models=sites.shared_models(site),
-        scratch=site.scratch,
     )

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from shardlab._course.connection import NO_SLURM_NOTICE
 from shardlab._knowledge import diagnosis
 from shardlab._tools.doctor import clean
 
@@ -25,7 +26,6 @@ _PACKAGES = (
 )
 _MOST_ERROR_CHARACTERS = 2000
 _QUOTED_CELL_LINES = 3
-_NO_SLURM_NOTICE = "local processes instead"  # a lesson prints this if it has no cluster
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _table(outcomes: Sequence[Outcome]) -> str:
         first_line = outcome.printed.partition("\n")[0]  # it names the model and the device
         model = clean(first_line).replace("|", "/").replace("<", "&lt;")
         result = outcome.result
-        if _NO_SLURM_NOTICE in outcome.printed:
+        if NO_SLURM_NOTICE in outcome.printed:
             result += " (without Slurm)"
         rows.append(f"| {outcome.notebook.stem} | {result} | {outcome.seconds:.0f} | {model} |")
     return "\n".join(rows)
@@ -135,7 +135,9 @@ def text(outcomes: Sequence[Outcome], planned: int, submitted: bool, doctor: str
     """The whole report. `doctor` is the output of `shardlab doctor`, which is clean already."""
     failures = [outcome for outcome in outcomes if not outcome.passed]
     passed = len(outcomes) - len(failures)
-    cluster = "the real cluster" if submitted else "the practice cluster, or to local processes"
+    cluster = "the practice cluster, or to local processes"
+    if submitted:
+        cluster = "the real cluster, in the lessons that have a SUBMIT switch"
     parts = [
         f"# Rehearsal of {datetime.date.today()}",
         f"{passed} of {planned} lessons passed. Jobs went to {cluster}.",

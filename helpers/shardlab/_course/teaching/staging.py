@@ -31,7 +31,7 @@ def _writing_to(cache: Path) -> Iterator[None]:
         raise ShardlabError(message) from error
 
 
-def _make_read_only_for_all(path: Path) -> None:
+def _let_all_read(path: Path) -> None:
     if path.is_symlink():
         return
     mode = stat.S_IMODE(path.stat().st_mode)
@@ -76,14 +76,14 @@ def stage(name: str, cache: Path) -> Path:
             raise InputError(f"{cache} is a file. Name a folder.")
         if not cache.exists():
             cache.mkdir(parents=True)
-            _make_read_only_for_all(cache)
+            _let_all_read(cache)
     _copy_from_own_cache(model.hub_id, cache)
     snapshot = files.fetch(name, cache)
 
     repository = snapshot.parents[1]
     with _writing_to(cache):
         for path in (repository, *repository.rglob("*")):
-            _make_read_only_for_all(path)
+            _let_all_read(path)
     return snapshot
 
 
