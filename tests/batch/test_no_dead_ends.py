@@ -3,8 +3,10 @@
 import csv
 import json
 import re
+import shlex
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from shardlab import batch
@@ -70,8 +72,101 @@ def test_a_failed_redo_keeps_the_shorter_answer(run, server):
     server.fault = lambda prompt: reply("half", "length")
     assert run() == 0
     server.fault = lambda prompt: (400, {"error": "too long"})
-    assert run("--max-new-tokens=9999") == 0
+    assert run("--max-new-tokens=9999") == 1
     assert run.responses == ["half"]
+    assert "1 could not be redone" in run.printed
+    assert "HTTP 400: too long" in run.printed
+    assert "A higher" not in run.printed
+
+    server.fault = lambda prompt: None
+    assert run("--max-new-tokens=500") == 0
+    assert run.responses == ["a"]
+
+
+def test_a_lower_limit_cures_a_long_prompt_unless_a_saved_answer_exceeds_it(run, server):
+    def context_of_100(prompt):
+        limit = server.seen[-1]["max_tokens"]
+        return (
+            (400, {"error": f"{limit} is too many"}) if prompt == "long" and limit > 100 else None
+        )
+
+    Path("in.txt").write_text("short\nlong")
+    server.fault = context_of_100
+    assert run("--concurrency=1") == 1
+    assert run("--max-new-tokens=1") == 2
+    assert "an answer of 2 tokens" in run.printed
+    assert run("--max-new-tokens=200") == 1
+    assert "200 is too many" in run.rows[1]["error"]
+    assert run("--max-new-tokens=2") == 0
+    assert asked_since(server, 0) == ["short", "long", "long", "long"]
+
+
+def test_answers_can_be_had_after_their_edited_output_was_set_aside(run, server):
+    Path("in.txt").write_text("a")
+    assert run() == 0
+    Path("out.jsonl").write_text("my notes")
+    assert run("--overwrite") == 0
+    assert Path("out.jsonl.progress/previous-output").read_text() == "my notes"
+    assert run(output=re.search(r"with this output: (\S+)", run.printed)[1]) == 0
+    assert run.responses == ["a"]
+    assert len(server.seen) == 2
+
+
+@pytest.mark.parametrize("choices", ['["yes","no"]', "'a, b',c", "Price,Price, cost"])
+def test_labels_in_another_syntax_are_refused_with_one_that_works(run, choices):
+    Path("in.txt").write_text("a")
+    assert run("--choices", choices) == 2
+    (advised,) = shlex.split(run.printed.rpartition("--choices ")[2])
+    run("--choices", advised)
+    assert "The 3 labels are: 'price', 'staff, service', 'other'" in run.printed
+
+
+@pytest.mark.parametrize("prompt", [["--column=Q7"], ["--template=Label: {Q7}"]])
+def test_missing_values_of_r_are_counted_before_any_work(run, prompt):
+    Path("in.csv").write_text('"id","Q7"\nNA,"dear"\n2,NA\n3,NA\n4,"NASA"\n')
+    assert run(*prompt, source="in.csv") == 0
+    assert "2 rows have only NA" in run.printed
+
+
+def test_cells_that_get_an_apostrophe_get_a_note(run):
+    for text, is_noted in (("-5", False), ("- cheap", True)):
+        Path("in.txt").write_text(text)
+        assert run("--overwrite", output="out.csv") == 0
+        assert ("apostrophe" in run.printed) == is_noted
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"columns": ["Q7"], "index": [0], "data": [["dear"]]},
+        {"schema": {"fields": []}, "data": [{"Q7": "dear"}]},
+    ],
+)
+def test_the_other_json_forms_of_pandas_name_the_one_that_works(run, table):
+    Path("in.json").write_text(json.dumps(table))
+    assert run("--column=Q7", source="in.json") == 2
+    assert 'orient="records"' in run.printed
+
+
+@pytest.mark.parametrize(
+    ("text", "is_text"),
+    [
+        ("=) très bien", True),
+        ("= the same as before", True),
+        ("=> too dear, 5 euros", True),
+        ("=A1", False),
+        ("=TODAY()", False),
+        ("=(1+2)*3", False),
+        ("=price*amount", False),
+    ],
+)
+def test_text_that_a_workbook_holds_as_a_formula_is_text(run, text, is_text):
+    workbook = openpyxl.Workbook()
+    for cell in ("prompt", text):
+        workbook.active.append([cell])
+    workbook.save("in.xlsx")
+    assert run(source="in.xlsx") == (0 if is_text else 2)
+    assert run.responses == [text] if is_text else "never been calculated" in run.printed
 
 
 def test_untried_rows_go_first_and_rows_that_fail_again_never_stop_the_run(run, server):

@@ -86,6 +86,19 @@ def test_notes_on_thinking_and_on_copies_name_options_that_work(shardlab):
     assert (status, "Note:" in printed, "REPLICAS=8" in printed) == (0, False, True)
 
 
+def test_a_reasoning_model_is_checked_before_the_queue(shardlab):
+    command = batch_at("leonardo", "--dry-run", "--choices=a,b", model="gpt-oss-20b")
+    assert "--thinking off" not in str(shardlab(*command))
+    status, *printed = shardlab(*command, "--thinking=off")
+    assert status == 2
+    assert "always thinks" in str(printed)
+
+    limits = ["--choices=a,b", "--max-new-tokens=4000", "--max-model-len=2048"]
+    command = batch_at("leonardo", "--dry-run", *limits, model="Qwen3-8B")
+    assert shardlab(*command)[0] == 2
+    assert shardlab(*command, "--thinking=off")[0] == 0
+
+
 def test_the_variable_alone_submits_nothing(shardlab, stand_in_server, monkeypatch):
     monkeypatch.setenv("SHARDLAB_SITE", "leonardo")
     Path("in.txt").write_text("a")

@@ -43,7 +43,7 @@ def _batch(source: str, output: str, **options: Any) -> int:
     print(summary)
     if summary.failed and options.get("overwrite"):
         print("Leave out --overwrite when you try again, or every row is done anew.")
-    return 1 if summary.failed else 0
+    return 1 if summary.failed or summary.not_redone else 0
 
 
 def with_line_breaks(text: str) -> str:
@@ -118,7 +118,8 @@ def _add_prompt_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--choices",
         metavar="A,B,C",
-        help="answer with one of these labels, and give the probability of each",
+        help="answer with one of these labels, and give the probability of each; "
+        "for a comma or a leading minus, write --choices='-1,\"a, b\"'",
     )
     add("--thinking", metavar="on|off", help="for a reasoning model (default: the model's own)")
     add("--samples", type=int, metavar="N", help="answer each row N times; needs --temperature")

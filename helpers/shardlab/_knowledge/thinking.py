@@ -22,6 +22,8 @@ ALL_MARKS = (
         can_be_off=False,
     ),
 )
+# vLLM's parsers for the models whose thinking cannot be switched off.
+PARSERS_WITHOUT_SWITCH = ("deepseek_r1", "minimax_m2", "openai_gptoss")
 
 
 def template_variables(thinks: bool) -> dict[str, bool]:

@@ -20,6 +20,10 @@ MOST_CONCURRENCY = 1024
 MOST_CHOICES = 1000
 MOST_SAMPLES = 1000
 LONGEST_TIMEOUT_S = 10**9  # as good as none, and the most that every socket accepts
+_HOW_TO_WRITE_LABELS = (
+    "Give each label once, and put one that has a comma in double quotes, "
+    "inside single ones for the shell: --choices 'price,\"staff, service\",other'"
+)
 _ABOVE_ZERO = (
     "max_new_tokens",
     "max_model_len",
@@ -129,7 +133,10 @@ class Options:
         if self.column and self.template:
             raise InputError("--column and --template both say what the prompt is. Give one.")
         if self.template and "{" not in self.template:
-            raise InputError("--template names no column. Put one in braces, such as {text}.")
+            raise InputError(
+                "--template names no column. Put one in braces, such as {text}. "
+                'For a template in a file, write: --template "$(cat FILE)"'
+            )
         if self.system and self.system_column:
             raise InputError("--system and --system-column both give a system prompt. Give one.")
         if self.raw and (self.system or self.system_column):
@@ -174,9 +181,11 @@ class Options:
                 f"--choices takes 2 to {MOST_CHOICES:,} labels, with one comma between each two, "
                 "such as: --choices yes,no"
             )
+        if isinstance(self.choices, str) and _has_split_quotation(labels):
+            raise InputError(f"--choices is not a list in Python or JSON. {_HOW_TO_WRITE_LABELS}")
         repeated = [label for label, times in Counter(labels).items() if times > 1]
         if repeated:
-            raise InputError(f"--choices has {repeated[0]!r} twice. Give each label once.")
+            raise InputError(f"--choices has {repeated[0]!r} twice. {_HOW_TO_WRITE_LABELS}")
         return labels
 
     def _given(self, names: Sequence[str]) -> list[str]:
@@ -241,6 +250,16 @@ class Options:
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _has_split_quotation(labels: Sequence[str]) -> bool:
+    """Whether one label opens a bracket or a single quote that only a later one closes."""
+    for start, end in ("[]", "''"):
+        opens = any(label.startswith(start) and not label.endswith(end) for label in labels)
+        closes = any(label.endswith(end) and not label.startswith(start) for label in labels)
+        if opens and closes:
+            return True
+    return False
 
 
 def _on_or_off(name: str, value: object) -> str | None:

@@ -12,6 +12,7 @@ from shardlab._basics import paths
 from shardlab._basics.errors import InputError
 
 from ._output_columns import Columns, Result
+from ._request import Notify
 
 _TABLE_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PARQUET = ".parquet"
@@ -46,17 +47,19 @@ def is_table(output: Path) -> bool:
     return output.suffix.lower() in (*_TABLE_SEPARATORS, _PARQUET)
 
 
+def _is_like_a_formula(value: Any) -> bool:
+    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _NUMBER.fullmatch(value)
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False)
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    return f"'{value}" if _is_like_a_formula(value) else value
 
 
 def _write_table(
-    file: IO[str], separator: str, columns: Columns, results: Iterable[Result]
+    file: IO[str], separator: str, columns: Columns, results: Iterable[Result], notify: Notify
 ) -> None:
     table = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
     table.writerow(map(_cell, columns.header))
@@ -65,6 +68,11 @@ def _write_table(
             *map(record.get, columns.of_input),
             *map(columns.values(answer).get, columns.of_answer),
         ]
+        if any(map(_is_like_a_formula, cells)):
+            notify(
+                "Cells that start like a formula have an apostrophe in front, so that a "
+                "spreadsheet does not run them. JSONL and Parquet have the exact text."
+            )
         table.writerow(map(_cell, cells))
 
 
@@ -83,6 +91,7 @@ def write(
     columns: Columns,
     results: Callable[[], Iterator[Result]],
     parquet_input: IO[bytes] | None,
+    notify: Notify,
 ) -> None:
     """Write the results to `path`, in the format that `suffix` names."""
     separator = _TABLE_SEPARATORS.get(suffix.lower())
@@ -95,7 +104,7 @@ def write(
         encoding = "utf-8-sig" if separator else "utf-8"
         with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             if separator:
-                _write_table(file, separator, columns, results())
+                _write_table(file, separator, columns, results(), notify)
             else:
                 _write_jsonl(file, columns, results())
     with path.open("ab") as written:

@@ -39,14 +39,6 @@ def _differing(earlier: Identity, current: Identity) -> list[str]:
     ]
 
 
-def _conflicts(earlier: Identity, current: Identity) -> list[str]:
-    """A higher limit of tokens is no conflict: a complete answer would be the same under it."""
-    names = _differing(earlier, current)
-    if current["max_tokens"] > earlier.get("max_tokens", current["max_tokens"]):
-        names.remove("max_tokens")
-    return names
-
-
 def _as_stored(identity: Identity) -> Identity:
     """In the form that it has after being read back, with lists in place of tuples."""
     return dict(json.loads(json.dumps({"format": FORMAT, **identity})))
@@ -59,14 +51,20 @@ class Progress:
         self._identity_file = self.folder / "run.json"
         self._digests_file = self.folder / "written.txt"
 
+    def _is_as_written(self) -> bool:
+        if not self.output.exists() or self.output.stat().st_size == 0:
+            return True
+        if not self._digests_file.exists():
+            return False
+        return _digest(self.output) in self._digests_file.read_text().split()
+
     def check_output(self) -> None:
         """Refuse to replace a file that is not, byte for byte, one that a run has written."""
-        if not self.output.exists() or self.output.stat().st_size == 0:
+        if self._is_as_written():
             return
-        digests = self._digests_file.read_text().split() if self._digests_file.exists() else []
-        if digests and _digest(self.output) in digests:
-            return
-        problem = "has been changed since it was written" if digests else "exists already"
+        problem = "exists already"
+        if self._digests_file.exists():
+            problem = "has been changed since it was written"
         raise InputError(
             f"{self.output} {problem}. Move it away, choose another name, or add --overwrite."
         )
@@ -80,13 +78,30 @@ class Progress:
             os.fsync(file.fileno())
         partial.replace(self.output)
 
+    def _conflicts(self, earlier: Identity, current: Identity) -> list[str]:
+        """The settings that differ in a way that would change a saved answer."""
+        names = _differing(earlier, current)
+        if earlier and "max_tokens" in names and self._allows_limit(earlier, current["max_tokens"]):
+            names.remove("max_tokens")
+        return names
+
+    def _allows_limit(self, earlier: Identity, max_tokens: int) -> bool:
+        """A complete answer is the same under any limit that it fits in.
+
+        A lower limit can cure rows that failed because prompt and limit exceed the context.
+        """
+        if max_tokens > earlier.get("max_tokens", max_tokens):
+            return True
+        with self.answers() as saved:
+            return saved.has_failures and 0 < saved.most_tokens <= max_tokens
+
     def would_continue(self, identity: Identity, overwrite: bool) -> bool:
         """Whether `claim` would keep the folder's answers. This raises as it would."""
         identity = _as_stored(identity)
         earlier = self._read_identity()
         if overwrite:
             return not (_differing(earlier, identity) or self.output.exists())
-        if _conflicts(earlier, identity):
+        if self._conflicts(earlier, identity):
             self._refuse_other_answers(earlier, identity, is_alone=True)
             return False
         return True
@@ -105,7 +120,7 @@ class Progress:
         """
         identity = _as_stored(identity)
         earlier = self._read_identity()
-        conflicts = _conflicts(earlier, identity)
+        conflicts = self._conflicts(earlier, identity)
         reason = None
         if earlier and "reader" not in earlier and conflicts in _CONFLICTS_OF_A_MISREADING:
             reason = misreading(bool(conflicts))
@@ -117,7 +132,7 @@ class Progress:
         elif overwrite and not self.would_continue(identity, overwrite):
             moved = self._set_aside()
         elif not conflicts:
-            if identity["max_tokens"] > earlier["max_tokens"]:
+            if identity["max_tokens"] != earlier["max_tokens"]:
                 first = {"first_max_tokens": earlier["max_tokens"]}
                 self._write_identity(first | earlier | identity)
             return None
@@ -132,7 +147,8 @@ class Progress:
     def _refuse_other_answers(self, earlier: Identity, identity: Identity, is_alone: bool) -> None:
         with self.answers() as saved:
             if saved.generated or (earlier and not is_alone):
-                raise InputError(f"{self.folder} {_difference(earlier, identity)}")
+                names = self._conflicts(earlier, identity)
+                raise InputError(f"{self.folder} {_difference(earlier, identity, names, saved)}")
 
     def _set_aside(self) -> str | None:
         """Move the output and the answers into a new folder, in which that run can continue."""
@@ -144,14 +160,17 @@ class Progress:
         names = (self.folder / f"set-aside-{number}" for number in count(1))
         kept = Progress(next(name for name in names if not name.exists()) / self.output.name)
         kept.folder.mkdir(parents=True)
+        kept_output = kept.output
+        if generated and not self._is_as_written():  # it would stop the command named below
+            kept_output = kept.output.with_stem(f"{kept.output.stem}-edited")
         with suppress(FileNotFoundError):
             shutil.copy(self._identity_file, kept.folder)
         for path in (*answer_files, *self.folder.glob("*.pace"), self._digests_file):
             with suppress(FileNotFoundError):
                 path.rename(kept.folder / path.name)
         if self.output.exists():  # Left in place, it would look like the new result.
-            self.output.rename(kept.output)
-            self._point_to_previous(kept.output)
+            self.output.rename(kept_output)
+            self._point_to_previous(kept_output)
         if not generated:
             return f"The earlier files are now in {kept.output.parent}"
         return (
@@ -211,14 +230,13 @@ class Progress:
                     path.unlink(missing_ok=True)
 
 
-def _difference(earlier: Identity, current: Identity) -> str:
+def _difference(earlier: Identity, current: Identity, names: list[str], saved: Answers) -> str:
     """The rest of a message that begins with the folder's name."""
     advice = "Choose another output, or add --overwrite to set those answers aside and start again."
     if not earlier:
         return f"has answers, but its run.json is missing or damaged. {advice}"
     if earlier.get("format") != FORMAT:
         return "was written by a later shardlab. Upgrade, or choose another output."
-    names = _conflicts(earlier, current)
     if "input" in names:
         return (
             "holds answers to another input. "
@@ -228,6 +246,11 @@ def _difference(earlier: Identity, current: Identity) -> str:
         return f"holds answers from another model or engine ({earlier.get('engine')}). {advice}"
     if "model" in names:
         return f"holds answers from another model. {advice}"
+    if names == ["max_tokens"] and saved.has_failures and saved.generated:
+        return (
+            f"holds an answer of {saved.most_tokens} tokens. "
+            f"To continue that run, give a --max-new-tokens of at least that. {advice}"
+        )
     old_value = json.dumps(earlier.get(names[0]))[:MAX_SHOWN_CHARACTERS]
     new_value = json.dumps(current.get(names[0]))[:MAX_SHOWN_CHARACTERS]
     return (

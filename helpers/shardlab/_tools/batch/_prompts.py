@@ -4,6 +4,8 @@ import difflib
 import json
 import os
 import re
+from collections import Counter
+from itertools import chain
 from typing import Any
 
 from shardlab._basics.errors import InputError, suggestion
@@ -13,6 +15,7 @@ from . import _batch_line, _chats, _columns, _template
 from ._input import Input
 from ._options import Options
 from ._request import EmptyRow, Notify, Record, Request, RowError
+from ._table import IMPORT_ID
 
 _SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!|CALC!)")
 _REPEAT_NUMBER = re.compile(r" \(\d+\)$")  # as in `text (2)`
@@ -20,6 +23,9 @@ _ANYTHING_IN_BRACES = re.compile(r"\{(.+?)\}")
 _NAME_WITH_FORMAT = re.compile(r"\{([^{}:!]+)[:!][^{}\s]*\}")  # such as {price:.2f}
 _CHAT_KEYS = ("messages", "conversation", "conversations")
 _NEARLY_THE_SAME = 0.8  # for a column's name and a mistyped form of it
+_WITH_PANDAS = 'With pandas: to_json(orient="records").'
+_MISSING_VALUES = ("NA", "NULL", "nan", "NaN", "<NA>")  # of R, SQL and pandas
+_MAY_HAVE_NO_TEXT = re.compile(f'"({"|".join(_MISSING_VALUES)})"|ImportId'.encode())
 _SYSTEM_KEYS = ("system", "systemprompt")
 _SETTING_KEYS = ("tools", "temperature", "maxtokens", "topp", "responseformat")
 
@@ -50,6 +56,7 @@ class Prompts:
         if options.thinking:
             variables = thinking.template_variables(options.thinking == "on")
             self._sampling["chat_template_kwargs"] = variables
+        self._refuse_table_as_one_row()
         names = filter(self._is_a_column, _template.names_in(options.template or ""))
         self._spellings = {name: self._find(name) for name in names}
         self._prompt_columns = self._choose_prompt_columns()
@@ -58,6 +65,7 @@ class Prompts:
         self._check_template()
         self._note_unused_settings()
         self._refuse_columns_as_one_row()
+        self._note_cells_that_are_no_text()
 
     def request(self, row: int, record: Record) -> Request:
         sampling = dict(self._sampling)
@@ -179,6 +187,8 @@ class Prompts:
         if spellings:
             return spellings
         hint = suggestion(name, columns) or f" It has {_columns.listed(columns)}."
+        if self._options.template and name != self._options.system_column:
+            hint += " For a brace that is only text, write \\{"
         raise InputError(f"{self._source.path} has no column {name!r}.{hint}")
 
     def _choose_prompt_columns(self) -> list[str]:
@@ -268,6 +278,31 @@ class Prompts:
                 "Settings for each row go in an OpenAI batch line's body."
             )
 
+    def _note_cells_that_are_no_text(self) -> None:
+        """They are sent all the same, since a person may have written just that."""
+        columns = [*self._prompt_columns, *chain(*self._spellings.values())]
+        missing: Counter[str] = Counter()
+        for line in filter(_MAY_HAVE_NO_TEXT.search, self._source.lines()):
+            record = json.loads(line)
+            cells = [str(record[name]) for name in columns if record.get(name) is not None]
+            missing.update(set(cells).intersection(_MISSING_VALUES))
+            if any(cell.startswith(IMPORT_ID) for cell in cells):
+                self._notify(
+                    "The first rows seem to be Qualtrics' descriptions of the columns, and are "
+                    "sent like the others. To leave them out, give the CSV file as it was exported."
+                )
+        for value, rows in missing.items():
+            self._notify(
+                f"{rows:,} rows have only {value} as their text, and are sent like the others. If "
+                'that marks a missing value, empty those cells. In R: write.csv(..., na = "")'
+            )
+
+    def _refuse_table_as_one_row(self) -> None:
+        """pandas writes these forms for orient="split" and orient="table"."""
+        keys = set(self._source.columns) - {"index"}
+        if self._source.rows == 1 and keys in ({"columns", "data"}, {"schema", "data"}):
+            raise InputError(f"{self._source.path} holds one table, not rows. {_WITH_PANDAS}")
+
     def _refuse_columns_as_one_row(self) -> None:
         """By default, pandas writes a table as one JSON object that holds whole columns."""
         if self._source.rows != 1 or not self._prompt_columns or self._options.limit:
@@ -276,10 +311,7 @@ class Prompts:
         column, value = self._cell(record, self._prompt_columns)
         is_turns = isinstance(value, list) and all(isinstance(turn, dict) for turn in value)
         if column != "body" and isinstance(value, dict | list) and not is_turns:
-            raise InputError(
-                f"{self._source.path} holds columns, not rows. "
-                'With pandas: to_json(orient="records").'
-            )
+            raise InputError(f"{self._source.path} holds columns, not rows. {_WITH_PANDAS}")
 
 
 def _is_chat_as_text(column: str, value: Any, is_raw: bool) -> bool:

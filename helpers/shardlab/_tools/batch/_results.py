@@ -42,7 +42,7 @@ def _write(task: Task, saved: Answers, notify: Notify) -> None:
     partial = task.progress.folder / "output.partial"
     try:
         results = functools.partial(_results, task, saved, task.covers)
-        _output.write(partial, output.suffix, columns, results, task.source.parquet)
+        _output.write(partial, output.suffix, columns, results, task.source.parquet, notify)
         task.progress.publish(partial)
     finally:
         partial.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ from ._options import Options
 from ._pace import Meter
 from ._progress import Identity, Progress
 from ._request import Answer, EmptyRow, Notify, Request, RowError, failed, skipped
-from ._saved import Answers, State, Writer
+from ._saved import Answers, State, Writer, state_of
 from ._summary import Summary
 from ._task import Task, ToDo
 
@@ -147,6 +147,9 @@ def _work(
             writer.on_save = on_save
             for answer in answers:
                 writer.save(answer)
+                was_cut_short = task.to_do(saved, answer["row"]) == ToDo.CUT_SHORT
+                if was_cut_short and state_of(answer) == State.FAILED:
+                    summary._count_failed_redo(answer["error"])
                 meter.count_answer(answer.get("completion_tokens") or 0)
                 summary.prompt_tokens += answer.get("prompt_tokens") or 0
                 if task.options.thinking == "off" and "reasoning" in answer:

@@ -61,6 +61,14 @@ class Entry(NamedTuple):
 _ENTRY_LAYOUT = struct.Struct("<BIHQ")
 
 
+def _replaces(new: Entry, old: Entry) -> bool:
+    if old.state == State.COMPLETE:
+        return False
+    if new.state == old.state == State.FAILED:  # the latest error is the one that still holds
+        return True
+    return (new.state, new.max_tokens) >= (old.state, old.max_tokens)
+
+
 class Answers:
     """The answers saved so far. The index is a file, so memory does not grow with them."""
 
@@ -73,6 +81,8 @@ class Answers:
         self._first_max_tokens = first_max_tokens  # for lines that do not name their own
         self.generated = 0  # the rows for which the model has written something
         self.has_reasoning = False
+        self.has_failures = False  # also those that an earlier or a later answer outranks
+        self.most_tokens = 0  # of one answer
         for file_number, file in enumerate(files):
             offset = 0
             for line in file:
@@ -90,8 +100,12 @@ class Answers:
             return
         max_tokens = answer.get("max_tokens", self._first_max_tokens)
         new = Entry(state_of(answer), max_tokens, file_number, offset)
+        if new.state == State.FAILED:
+            self.has_failures = True
+        elif new.state in _GENERATED:
+            self.most_tokens = max(self.most_tokens, answer.get("completion_tokens") or max_tokens)
         old = self.entry(number)
-        if old.state == State.COMPLETE or (new.state, max_tokens) < (old.state, old.max_tokens):
+        if not _replaces(new, old):
             return
         os.pwrite(self._index.fileno(), _ENTRY_LAYOUT.pack(*new), number * _ENTRY_LAYOUT.size)
         if old.state not in _GENERATED and new.state in _GENERATED:

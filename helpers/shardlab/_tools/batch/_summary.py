@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._output_columns import Result
-from ._pilot import Pilot
+from ._pilot import LOW_LABEL_MASS, Pilot
 from ._saved import State, state_of
 
 
@@ -30,6 +30,13 @@ class Summary:
     only_thinking: int = 0  # of those failed, the rows that spent all their tokens on thinking
     empty_fields: int = 0  # rows that were sent with a field of the template empty
     pilot: Pilot | None = None
+    not_redone: int = 0  # rows that failed under a higher limit, and keep their earlier result
+    _redo_error: str = ""
+    _unlikely_labels: int = 0  # rows for which the model would rather write something else
+
+    def _count_failed_redo(self, error: str) -> None:
+        self.not_redone += 1
+        self._redo_error = self._redo_error or error
 
     def _count(self, result: Result, has_empty_field: bool) -> None:
         state = state_of(result.answer)
@@ -46,6 +53,7 @@ class Summary:
         else:
             self.answered += 1
             self.cut_short += state == State.CUT_SHORT
+            self._unlikely_labels += result.answer.get("label_mass", 1) < LOW_LABEL_MASS
 
     def _lines_on_other_rows(self) -> list[str]:
         lines = []
@@ -67,7 +75,14 @@ class Summary:
                 f"The same command tries {which} again. "
                 "Rows that you correct need a file of their own."
             )
-        if self.cut_short or self.only_thinking:
+        if self.not_redone:
+            lines.append(
+                f"{self.not_redone:,} could not be redone, and keep their earlier result. "
+                f"The first error is: {self._redo_error}\n"
+                "If the limit leaves no room for the prompt, lower --max-new-tokens. "
+                "Otherwise, the same command tries again."
+            )
+        elif self.cut_short or self.only_thinking:
             lines.append("A higher --max-new-tokens redoes only the rows that reached the limit.")
         return lines
 
@@ -84,6 +99,11 @@ class Summary:
         lines += self._lines_on_other_rows()
         if self.pilot:
             lines.append(str(self.pilot))
+        elif self._unlikely_labels > self.answered / 2:
+            lines.append(
+                f"In {self._unlikely_labels:,} rows, the model would rather write something else "
+                "than any of the labels. The labels may still be right: check some."
+            )
         if self.written:
             lines.append(f"Wrote {self.output}")
         else:

@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[\d.,]+")
 _LETTER = re.compile(r"[^\W\d_]")
 _CONTINUED_SENTENCE = re.compile(r" [a-z]")
 # What Qualtrics and SurveyMonkey write under the header.
-_IMPORT_ID = '{"ImportId":'
+IMPORT_ID = '{"ImportId":'
 _OPEN_QUESTION = "Open-Ended Response"
 
 
@@ -65,7 +65,7 @@ class _Reader:
 
     def _is_second_header_row(self, cells: Sequence[Any], next_cells: Sequence[Any]) -> bool:
         """Survey programs describe the columns in one or two more rows."""
-        if any(text.startswith(_IMPORT_ID) for text in filled([*cells, *next_cells])):
+        if any(text.startswith(IMPORT_ID) for text in filled([*cells, *next_cells])):
             return True
         texts = filled(cells)
         if _OPEN_QUESTION in texts and not filled(cells[:1]):

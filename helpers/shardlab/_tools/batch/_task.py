@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import _output
+from . import _columns, _output
 from ._input import Input
 from ._options import Options
 from ._output_columns import Columns
@@ -40,6 +40,8 @@ class Task:
         self.samples = options.samples or 1
         self.shard, self.shards = options.part()
         self.shard_name = f"{self.shard}-of-{self.shards}"
+        if options.labels:  # the shell may have removed quotes
+            notify(f"The {len(options.labels)} labels are: {_columns.listed(options.labels)}")
         if options.thinking == "on" and options.max_new_tokens < _LEAST_THINKING_TOKENS:
             notify(
                 f"Thinking counts towards --max-new-tokens, which is {options.max_new_tokens}. "

@@ -6,6 +6,10 @@ from ._request import CUT_SHORT, Answer
 
 TAIL_TOKENS = 6  # of a prompt, which are enough to show whether it has opened the thinking
 OUT_OF_TOKENS = "The model was still reasoning when its tokens ran out. Raise --max-new-tokens."
+ALWAYS_THINKS = (
+    "This model always thinks: its chat template has no switch. Leave out --thinking off. "
+    "The thinking then goes into the column `reasoning`."
+)
 _STOPPED = (
     "The model stopped before its reasoning was complete, so there is no answer. "
     "A --stop text also ends the reasoning."

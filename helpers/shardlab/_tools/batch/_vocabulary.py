@@ -55,7 +55,4 @@ class Vocabulary:
             )
         always_thinks = any(not marks.can_be_off for marks in self.thinking_tokens.values())
         if wanted == "off" and (is_opened or always_thinks):
-            raise InputError(
-                "This model always thinks: its chat template has no switch. Leave out "
-                "--thinking off. The thinking then goes into the column `reasoning`."
-            )
+            raise InputError(_thinking.ALWAYS_THINKS)

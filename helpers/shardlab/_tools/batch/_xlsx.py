@@ -1,5 +1,6 @@
 """Excel workbooks: the sheet, and its cells as plain values."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -18,22 +19,45 @@ from ._request import Corrected, Notify, Record
 
 MAX_UNPACKED_BYTES = 2**30
 MOST_UNNAMED_COLUMNS = 2000
+_CALCULATION = re.compile(
+    r"""=( .*[A-Za-z]\$?\d.*              # a cell's address
+         | .*\w[(\[].*                    # a function, or a table's column
+         | .*["&].*                       # texts
+         | [\w.!]+([-+*/^][\w.!]+)*       # names
+         | [-+*/^()%.\s]*\d[-+*/^()%.\s\d]*  # numbers
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
-def _cells(path: Path, value_sheet: Any, formula_sheet: Any) -> Iterator[NumberedRow]:
+def _value_or_text(path: Path, cell: Any, formula_cell: Any, notify: Notify) -> Any:
+    """pandas saves text that starts with = as a formula, whose value is then missing or 0."""
+    if formula_cell.data_type != "f" or cell.data_type != "n" or cell.value:
+        return cell
+    formula = formula_cell.value
+    if isinstance(formula, str) and not _CALCULATION.fullmatch(formula):
+        notify(Corrected(f"{path.name}: cells that start with = but calculate nothing are text."))
+        return formula_cell
+    if cell.value is None:
+        raise InputError(
+            f"{path}, cell {formula_cell.coordinate}, is a formula that has never been "
+            "calculated. Open the workbook in a spreadsheet program and save it. If that cell is "
+            "text that starts with =, save the data as CSV or Parquet instead."
+        )
+    return cell
+
+
+def _cells(
+    path: Path, value_sheet: Any, formula_sheet: Any, notify: Notify
+) -> Iterator[NumberedRow]:
     """The cells of one sheet, which is given twice: with its values and with its formulas."""
     # Some programs record a wrong size, and the rows past that size would be lost.
     value_sheet.reset_dimensions()
     formula_sheet.reset_dimensions()
     row_pairs = zip(value_sheet.iter_rows(), formula_sheet.iter_rows(), strict=True)
     for number, (cells, formula_cells) in enumerate(row_pairs, start=1):
-        for cell, formula_cell in zip(cells, formula_cells, strict=True):
-            if formula_cell.data_type == "f" and cell.value is None and cell.data_type == "n":
-                raise InputError(
-                    f"{path}, cell {formula_cell.coordinate}, is a formula that has never been "
-                    "calculated. Open the workbook in a spreadsheet program and save it."
-                )
-        yield number, cells
+        pairs = zip(cells, formula_cells, strict=True)
+        yield number, [_value_or_text(path, cell, formula, notify) for cell, formula in pairs]
 
 
 def _plain(rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
@@ -120,7 +144,7 @@ def _read(
 ) -> Iterator[Record | None]:
     samples = {}
     for name in _possible_sheets(path, values, options.sheet):
-        rows = _plain(_cells(path, values[name], values[name]))
+        rows = _plain(_cells(path, values[name], values[name], notify))
         samples[name] = list(islice(rows, _header.sample_size(options)))
     name = _choose_sheet(path, samples, options)
 
@@ -132,7 +156,7 @@ def _read(
         _header.check_single_column(str(path), header, samples[name], options)
     if len(samples) > 1:
         notify(f"{path.name}: reading sheet {name!r}.")
-    cells = _cells(path, values[name], formulas[name])
+    cells = _cells(path, values[name], formulas[name], notify)
     rows = _as_shown(cells, values[name], header or _header.NONE, options, notify)
     return _table.records(str(path), rows, header, options, notify, is_sheet=True)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from shardlab._basics.errors import InputError
 from shardlab._basics.paths import user_path
-from shardlab._knowledge import sites
+from shardlab._knowledge import sites, thinking
 from shardlab._tools import cluster
 from shardlab._tools.cluster import submitting
 
@@ -23,6 +23,7 @@ from ._options import MOST_CONCURRENCY, Options
 from ._request import Notify, RowError
 from ._summary import Summary
 from ._task import Task
+from ._thinking import ALWAYS_THINKS
 
 REQUESTS_PER_REPLICA = 256
 TEMPLATE_TOKENS = 512  # that a chat template may add, such as its own system prompt
@@ -208,22 +209,38 @@ class Job:
         return job_status.remember(job, output, self.array, total, left)
 
 
-def _check_context(options: Options, launch: cluster.Launch) -> None:
+def _may_think(options: Options, launch: cluster.Launch) -> bool:
+    if options.thinking:
+        return options.thinking == "on"
+    return bool(launch.layout.options.reasoning_parser) and not options.raw
+
+
+def _always_thinks(launch: cluster.Launch) -> bool:
+    return launch.layout.options.reasoning_parser in thinking.PARSERS_WITHOUT_SWITCH
+
+
+def _check_against_model(options: Options, launch: cluster.Launch) -> None:
+    if options.thinking == "off" and _always_thinks(launch):
+        raise InputError(ALWAYS_THINKS)
     context = launch.layout.options.max_model_len
-    writes_text = not options.labels or options.thinking == "on"
+    writes_text = not options.labels or _may_think(options, launch)
     if writes_text and context and 0 < context <= options.max_new_tokens:
         raise InputError(
             f"--max-new-tokens {options.max_new_tokens} leaves no room for a prompt in the context "
-            f"of {context:,}. Lower it, or raise --max-model-len."
+            f"of {context:,}. Lower it, or if the model allows more, raise --max-model-len."
         )
 
 
 def _notes(options: Options, launch: cluster.Launch) -> Iterator[str]:
-    if launch.layout.options.reasoning_parser and not (options.thinking or options.raw):
-        yield (
-            "This model may think before it answers, within --max-new-tokens "
-            f"({options.max_new_tokens}). Give --thinking off, or --thinking on with thousands."
-        )
+    limit = f"--max-new-tokens ({options.max_new_tokens})"
+    if _may_think(options, launch) and not options.thinking:
+        if _always_thinks(launch):
+            yield f"This model thinks before it answers, within {limit}. It often needs thousands."
+        else:
+            yield (
+                f"This model may think before it answers, within {limit}. "
+                "Give --thinking off, or --thinking on with thousands."
+            )
     if not (launch.site.account or launch.site.practice):
         yield "No --account is given, and most sites need one."
 
@@ -273,7 +290,7 @@ def prepare(
     with _run.opened(user_path(source), user_path(output), options, notify) as task:
         of_server |= {"flags": flags, "longest_request": _longest_request(task)}
         launch = cluster.prepare(str(options.model), site, **of_server)
-        _check_context(options, launch)
+        _check_against_model(options, launch)
         notes = [
             *launch.notes,
             *_notes(options, launch),
