@@ -93,10 +93,11 @@ def main(numbers: list[str]) -> int:
     exit_status = 0
     for lesson in course_copy.lessons(numbers):
         with tempfile.TemporaryDirectory() as folder:
-            run = running.run(lesson, Path(folder), {"CUDA_VISIBLE_DEVICES": ""})
+            run = running.run(lesson, Path(folder), {"CUDA_VISIBLE_DEVICES": ""}, measure=True)
             if run.passed:
                 store(run.notebook, lesson)
-                print(f"{lesson.name}: stored after {run.seconds:.0f} s", flush=True)
+                figures = f"{run.seconds:.0f} s, with a peak of {run.peak_gib:.1f} GiB"
+                print(f"{lesson.name}: stored after {figures}", flush=True)
             else:
                 print(run.report, flush=True)
                 exit_status = 1
