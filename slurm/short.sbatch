@@ -24,5 +24,6 @@ echo "Ask it: srun --jobid=$SLURM_JOB_ID --overlap -N1 -w $HEAD curl --unix-sock
 srun --label --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c '
     export VLLM_HOST_IP=$(hostname -i | grep -oE "[0-9]+(\.[0-9]+){3}" | head -n1)
     if [ "$SLURM_PROCID" = 0 ]; then role="--uds $SOCKET"; else role=--headless; fi
-    vllm serve "$MODEL" $FLAGS --tensor-parallel-size "$SLURM_GPUS_ON_NODE" --pipeline-parallel-size "$SLURM_NNODES" \
-        --nnodes "$SLURM_NNODES" --node-rank "$SLURM_PROCID" --master-addr "$HEAD" --master-port "$PORT" $role'
+    vllm serve "$MODEL" $FLAGS $role --tensor-parallel-size "$SLURM_GPUS_ON_NODE" \
+        --pipeline-parallel-size "$SLURM_NNODES" --nnodes "$SLURM_NNODES" \
+        --node-rank "$SLURM_PROCID" --master-addr "$HEAD" --master-port "$PORT"'

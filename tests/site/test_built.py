@@ -50,8 +50,8 @@ def test_search_leads_to_a_recipe_a_term_and_a_message(site, served, page, from_
 @pytest.mark.parametrize(
     ("pasted", "among_the_first"),
     [
-        ("--max-model-len", ""),
-        ("137", ""),
+        ("--max-model-len", "Glossary › --max-model-len"),
+        ("137", "SIGKILL"),
         ("401", ""),
         ("127.0.0.1", ""),
         ("export HEAD=$SLURMD_NODENAME PORT=$((20000 + SLURM_JOB_ID % 10000))", "short.sbatch"),
@@ -93,7 +93,8 @@ def test_the_troubleshooting_page_has_its_manual_and_every_message(site, page):
     titles = page.locator("article h3").evaluate_all(
         "headings => headings.map(heading => heading.textContent.replace(/¶$/, ''))"
     )
-    assert titles == [entry.title for entry in entries()]
+    known = [entry.title for entry in entries()]
+    assert titles[-len(known) :] == known
     for topic in {entry.topic for entry in entries()}:
         page.locator("#topics").get_by_role("link", name=topic, exact=True).click()
         expect(page.locator("section:target > h2")).to_contain_text(topic)

@@ -6,7 +6,8 @@ A slide holds no text of its own but a title, so the lesson stays the only sourc
 import html
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from . import _outputs, _sources, markdown
@@ -107,30 +108,52 @@ def _of_code(cell: Any, choice: dict[str, Any]) -> tuple[str, str]:
     raise ChoiceError(f"its cell has no {choice['show']!r} to show")
 
 
-def _prose(cell: Any) -> list[str]:
-    if cell.cell_type != "markdown" or "<details>" in cell.source:
-        return []
-    return list(filter(_is_paragraph, markdown.blocks(cell.source)))
+def _blocks(cells: list[Any]) -> list[str]:
+    """The lesson's text in these cells, without the hints."""
+    texts = [cell.source for cell in cells if cell.cell_type == "markdown"]
+    return [block for text in texts if "<details>" not in text for block in markdown.blocks(text)]
+
+
+def _nearest_paragraph(blocks: Iterable[str]) -> list[str]:
+    """The first that comes before any heading, without a question or a lead-in at its end."""
+    for block in takewhile(lambda block: not block.startswith("#"), blocks):
+        if not _is_paragraph(block):
+            continue
+        sentences = [one for one in _pieces(block) if not one.startswith(PREDICT)]
+        if block.endswith(":"):
+            sentences = sentences[:-1]
+        if sentences:
+            return [" ".join(sentences)]
+    return []
+
+
+def _about_text(blocks: list[str], starts: list[str]) -> list[str]:
+    """The whole paragraphs from which the slide takes sentences, or else the one beside it."""
+    shown = [one for one in blocks if any(start in _plain(one) for start in starts)]
+    paragraphs = list(filter(_is_paragraph, shown))
+    if paragraphs or not shown:
+        return paragraphs
+    at = blocks.index(shown[0])
+    return _nearest_paragraph(blocks[at:]) or _nearest_paragraph(reversed(blocks[:at]))
 
 
 def _notes(cells: list[Any], index: int, kind: str, choice: dict[str, Any]) -> str:
-    """The author's own note, and then what the lesson says about this cell."""
-    paragraphs = _prose(cells[index])
-    if kind != "text":  # the text that follows has the answer, or explains the result
-        following = next(filter(None, map(_prose, cells[index + 1 :])), [])[:1]
-        paragraphs = [f"*Afterwards:* {one}" for one in following] if paragraphs else following
-    elif len(paragraphs) > 1:
-        shown = [one for one in paragraphs if any(start in _plain(one) for start in choice["show"])]
-        paragraphs = shown or paragraphs
+    """The author's own note, and then what the same section of the lesson says about this cell."""
+    afterwards = _nearest_paragraph(_blocks(cells[index + 1 :]))
+    if kind == "text":
+        paragraphs = _about_text(_blocks([cells[index]]), choice["show"])
+    elif kind == "predict":
+        paragraphs = [f"*Afterwards:* {one}" for one in afterwards]
+    else:
+        paragraphs = afterwards or _nearest_paragraph(reversed(_blocks(cells[:index])))
     own = [f"**{choice['notes']}**"] if "notes" in choice else []
     return to_html("\n\n".join([*own, *paragraphs]))
 
 
 def _title_slide(source: str) -> Slide:
     title, *blocks = markdown.blocks(source)
-    time = next((block for block in blocks if block.startswith("**Time:**")), "")
-    notes = to_html("\n\n".join(block for block in blocks if block != time))
-    return Slide("title", title.removeprefix("# "), to_html(time), notes)
+    # A syllabus has its own times and order, so the lesson's are only for the speaker.
+    return Slide("title", title.removeprefix("# "), "", to_html("\n\n".join(blocks)))
 
 
 def slides(cells: list[Any]) -> list[Slide]:
