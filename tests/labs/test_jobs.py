@@ -73,11 +73,11 @@ def saved(text):
         ('--master-addr "$HEAD"', "--master-addr $(hostname)", "its own node"),
         ("export VLLM_HOST_IP", "unused", "cannot guess their addresses"),
         ("hostname -i", "getent hosts $HEAD", "Both nodes have 10.77.0.11"),
-        (" $FLAGS --tensor", " --tensor", r"Is \$FLAGS"),
+        (" $FLAGS $role", " $role", r"Is \$FLAGS"),
         ('--pipeline-parallel-size "$SLURM_NNODES"', "", "TP 1 x PP 1"),
         ('--pipeline-parallel-size "$SLURM_NNODES"', "-tp 2", "9 attention heads"),
         ("--gpus-per-node=1", "--partition=gpu", "Slurm refused"),
-        ("$role'", "$role", "bash cannot read"),
+        ('"$PORT"\'', '"$PORT"', "bash cannot read"),
         ("    vllm serve", "    vlm serve", "Which line"),
     ],
 )
