@@ -427,7 +427,8 @@ clean_up() {  # however the job ends, leave nothing behind, and say why
         scancel --signal=TERM "$(this_job)" 2>/dev/null  # reaches the ranks, not this script
         if ! timeout 5 tail --pid="$srun_pid" -s 0.1 -f /dev/null; then
             kill "$srun_pid"
-            sleep 1
+            timeout 5 tail --pid="$srun_pid" -s 0.1 -f /dev/null
+            sleep 1  # for srun's last lines to reach the log, so that ours come after them
         fi
     fi
     rm -rf "$private" "$RANK_DIR"
