@@ -335,3 +335,11 @@ def test_blank_lines_at_the_end_of_a_log_change_nothing(end):
     error = "ERROR could not refresh the index"
     assert not explain_text(f"{error}\nstep 2 of 9{end}")
     assert len(explain_text(f"step 2 of 9\n{error}{end}")) == 1
+
+
+def test_the_model_option_is_a_fault_only_where_vllm_refuses_it():
+    advice = "With `vllm serve`, you should provide the model as a positional argument."
+    warning = f"{advice} The `--model` option will be removed in a future version.\n"
+    assert not explain_text(warning)
+    assert explain_text(f"{warning}vllm: error: unrecognized arguments: --no\n")[0].line == 2
+    assert explain_text(f"ValueError: {advice}\n")[0].title == "A flag is not understood"
