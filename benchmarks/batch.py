@@ -37,9 +37,11 @@ class Runs:
     equal_answers: list[int] = field(default_factory=list)
 
 
-def shared_environment() -> dict[str, str]:
+def shared_environment(labels: list[str] | None = None) -> dict[str, str]:
     """One device and the same variables for every method, and our engine options for bare vLLM."""
-    options = Options(model=batch_recipes.MODEL, engine="vllm", dtype=DTYPE, tp=1, replicas=1)
+    options = Options(
+        model=batch_recipes.MODEL, engine="vllm", dtype=DTYPE, tp=1, replicas=1, choices=labels
+    )
     model = models.resolve(hub.fetch(batch_recipes.MODEL))
     (replica,) = _layout.place(options, model, hardware.machine()).replicas
     return replica.env() | {"VLLM_OPTIONS": json.dumps(replica.vllm_options())}

@@ -46,7 +46,7 @@ def timed(method: str, source: Path, output: Path) -> tuple[float, list[dict[str
         command = [sys.executable, "-m", "shardlab", "batch", str(source), str(output)]
         command += ["--model", label_recipes.MODEL, "--engine", method, "--dtype", "float32"]
         command += ["--choices", ",".join(label_recipes.LABELS)]
-    environment = shared_environment()
+    environment = shared_environment(label_recipes.LABELS)
     started = time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode != 0:
