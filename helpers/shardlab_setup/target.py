@@ -27,7 +27,9 @@ def _of_first_gpu(field: str) -> float | None:
     query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         done = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
-        return float(".".join(done.stdout.splitlines()[0].split(".")[:2]))
+        first_gpu = done.stdout.splitlines()[0]
+        major_and_minor = first_gpu.split(".")[:2]
+        return float(".".join(major_and_minor))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         return None
 

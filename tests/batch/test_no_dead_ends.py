@@ -86,9 +86,9 @@ def test_a_failed_redo_keeps_the_shorter_answer(run, server):
 def test_a_lower_limit_cures_a_long_prompt_unless_a_saved_answer_exceeds_it(run, server):
     def context_of_100(prompt):
         limit = server.seen[-1]["max_tokens"]
-        return (
-            (400, {"error": f"{limit} is too many"}) if prompt == "long" and limit > 100 else None
-        )
+        if prompt == "long" and limit > 100:
+            return 400, {"error": f"{limit} is too many"}
+        return None
 
     Path("in.txt").write_text("short\nlong")
     server.fault = context_of_100
@@ -165,8 +165,12 @@ def test_text_that_a_workbook_holds_as_a_formula_is_text(run, text, is_text):
     for cell in ("prompt", text):
         workbook.active.append([cell])
     workbook.save("in.xlsx")
-    assert run(source="in.xlsx") == (0 if is_text else 2)
-    assert run.responses == [text] if is_text else "never been calculated" in run.printed
+    if is_text:
+        assert run(source="in.xlsx") == 0
+        assert run.responses == [text]
+    else:
+        assert run(source="in.xlsx") == 2
+        assert "never been calculated" in run.printed
 
 
 def test_untried_rows_go_first_and_rows_that_fail_again_never_stop_the_run(run, server):

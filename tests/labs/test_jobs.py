@@ -95,12 +95,12 @@ def test_a_script_that_does_not_wait_is_told_so(with_stand_in, tries):
     lab.wrong(saved("#!/bin/bash\n#SBATCH -N 2\nsrun hostname\n"), "without starting")
 
 
-@pytest.mark.full
 def test_a_server_with_a_key_is_told_so_at_once(with_stand_in, tries):
     script = WITH_A_LOOP.replace("$FLAGS", "$FLAGS --api-key dummy")
     tries("two-nodes", site=with_stand_in).wrong(saved(script), "refuses a plain request")
 
 
+@pytest.mark.full
 def test_another_right_script_with_the_real_vllm(site, tries):
     tries("two-nodes", site=site).right(saved(WITH_A_LOOP), "node1 and node2.*Paris")
 

@@ -66,8 +66,7 @@ def test_fewer_bits_and_other_spellings_make_room_too(tries, vllm_installed):
     line = 'vllm serve --model "$MODEL" --uds="$SOCKET" --max_model_len=2K \\\n --max-num-seqs 6'
     line += " --dtype bfloat16 --kv-cache-memory-bytes 300M"
     lab.wrong(f"{line} --no-such-flag", "no-such-flag")
-    blocks = 300 * 2**20 // 23_040 // 128
-    lab.right(f"{line} > my.log &", f"{128 * blocks:,} tokens")
+    lab.right(f"{line} > my.log &", "13,568 tokens")  # 300 MiB, in whole blocks of 128 tokens
 
 
 @pytest.mark.full

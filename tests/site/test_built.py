@@ -87,14 +87,15 @@ def test_a_picture_is_legible_on_a_phone_and_a_tap_shows_all_of_it(site, page):
     assert picture.bounding_box()["width"] <= 390
 
 
-def test_the_troubleshooting_page_has_its_manual_and_every_message(site, page):
+def test_the_troubleshooting_page_has_its_manual_and_every_message(root, site, page):
     page.goto((site / "docs/troubleshooting.html").as_uri())
     expect(page.locator("#how-it-chooses")).to_be_visible()
     titles = page.locator("article h3").evaluate_all(
         "headings => headings.map(heading => heading.textContent.replace(/¶$/, ''))"
     )
-    known = [entry.title for entry in entries()]
-    assert titles[-len(known) :] == known
+    manual = (root / "docs/troubleshooting.md").read_text().splitlines()
+    of_manual = [line.removeprefix("### ") for line in manual if line.startswith("### ")]
+    assert titles == of_manual + [entry.title for entry in entries()]
     for topic in {entry.topic for entry in entries()}:
         page.locator("#topics").get_by_role("link", name=topic, exact=True).click()
         expect(page.locator("section:target > h2")).to_contain_text(topic)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from shardlab._basics import paths
 from shardlab._basics.errors import InputError
-from shardlab._basics.paths import typed_folder
 
 from ._common import Commands, Parser
 
@@ -58,7 +57,7 @@ def _kernel(
     from shardlab._course.teaching import classroom, kernel
 
     if prefix:
-        prefix = typed_folder(prefix)
+        prefix = paths.typed_folder(prefix)
     folder = kernel.folder_for(prefix)
     this_class = classroom.load(site, models, scratch)
     kernel.write(folder, this_class, modules, for_everyone=prefix is not None)
@@ -86,7 +85,7 @@ def _rehearse(
 ) -> int:
     from shardlab._course.teaching import classroom, rehearsal
 
-    folder = typed_folder(folder or time.strftime("rehearsal-%Y%m%d-%H%M%S"))
+    folder = paths.typed_folder(folder or time.strftime("rehearsal-%Y%m%d-%H%M%S"))
     this_class = classroom.load(site, models)
     report = folder / "report.md"
     try:

@@ -28,8 +28,10 @@ def layout_text(plan: Plan) -> str:
     split = "split by layers"
     if plan.engine == "vllm":
         split = split_text(plan.tp, plan.pp, plan.replicas, plan.expert_parallel)
+    elif plan.replicas > 1 and plan.pp > 1:
+        split = f"{plan.replicas} replicas, each {split}"
     elif plan.replicas > 1:
-        split = f"{plan.replicas} replicas" + (f", each {split}" if plan.pp > 1 else "")
+        split = f"{plan.replicas} replicas"
     return f"{text} ({split})"
 
 

@@ -101,8 +101,9 @@ class Progress:
         earlier = self._read_identity()
         if overwrite:
             return not (_differing(earlier, identity) or self.output.exists())
-        if self._conflicts(earlier, identity):
-            self._refuse_other_answers(earlier, identity, is_alone=True)
+        conflicts = self._conflicts(earlier, identity)
+        if conflicts:
+            self._refuse_other_answers(earlier, identity, conflicts, is_alone=True)
             return False
         return True
 
@@ -137,17 +138,18 @@ class Progress:
                 self._write_identity(first | earlier | identity)
             return None
         else:
-            self._refuse_other_answers(earlier, identity, is_alone)
+            self._refuse_other_answers(earlier, identity, conflicts, is_alone)
             # These files hold only errors, which the changed settings have probably cured.
             for path in (*self.folder.glob("*.jsonl"), *self.folder.glob("*.pace")):
                 path.unlink()
         self._write_identity(identity | {"reader": READER})
         return moved
 
-    def _refuse_other_answers(self, earlier: Identity, identity: Identity, is_alone: bool) -> None:
+    def _refuse_other_answers(
+        self, earlier: Identity, identity: Identity, names: list[str], is_alone: bool
+    ) -> None:
         with self.answers() as saved:
             if saved.generated or (earlier and not is_alone):
-                names = self._conflicts(earlier, identity)
                 raise InputError(f"{self.folder} {_difference(earlier, identity, names, saved)}")
 
     def _set_aside(self) -> str | None:

@@ -147,8 +147,8 @@ def _work(
             writer.on_save = on_save
             for answer in answers:
                 writer.save(answer)
-                was_cut_short = task.to_do(saved, answer["row"]) == ToDo.CUT_SHORT
-                if was_cut_short and state_of(answer) == State.FAILED:
+                failed = state_of(answer) == State.FAILED
+                if failed and task.to_do(saved, answer["row"]) == ToDo.CUT_SHORT:
                     summary._count_failed_redo(answer["error"])
                 meter.count_answer(answer.get("completion_tokens") or 0)
                 summary.prompt_tokens += answer.get("prompt_tokens") or 0

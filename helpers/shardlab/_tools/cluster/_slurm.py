@@ -147,7 +147,11 @@ def queue_entry(job_id: str, env: Mapping[str, str]) -> QueueEntry:
     except ShardlabError as error:
         return QueueEntry(FORGOTTEN if is_forgotten(error) else UNKNOWN)
     tasks = [QueueEntry(*line.strip().split("|", 3)) for line in lines]
+    if not tasks:
+        return QueueEntry(FORGOTTEN)
     # An array has a line for each task. It goes on while any task does, and fails if any has.
     unfinished = [task for task in tasks if not task.ended]
+    if unfinished:
+        return unfinished[0]
     failed = [task for task in tasks if task.state != "COMPLETED"]
-    return (unfinished or failed or tasks or [QueueEntry(FORGOTTEN)])[0]
+    return failed[0] if failed else tasks[0]
