@@ -423,15 +423,16 @@ clean_up() {  # however the job ends, leave nothing behind, and say why
     if kill "${client_pid:-}" 2>/dev/null; then  # before the server, so that it sees no failures
         timeout 20 tail --pid="$client_pid" -s 0.1 -f /dev/null || kill -KILL "$client_pid"
     fi
+    rm -rf "$private"  # before the next wait: Slurm kills a cancelled job after KillWait, by default 30 s
     if kill -0 "${srun_pid:-}" 2>/dev/null; then
         scancel --signal=TERM "$(this_job)" 2>/dev/null  # reaches the ranks, not this script
         if ! timeout 5 tail --pid="$srun_pid" -s 0.1 -f /dev/null; then
-            kill "$srun_pid"
-            timeout 5 tail --pid="$srun_pid" -s 0.1 -f /dev/null
-            sleep 1  # for srun's last lines to reach the log, so that ours come after them
+            # After TERM, srun would print its own lines below our last one. Slurm ends the ranks with the job.
+            { kill -KILL "$srun_pid" && wait "$srun_pid"; } 2>/dev/null
+            sleep 0.5  # let the last lines arrive
         fi
     fi
-    rm -rf "$private" "$RANK_DIR"
+    rm -rf "$RANK_DIR"
     print_ending
 }
 

@@ -179,6 +179,7 @@ def test_a_cancelled_job_has_no_socket_and_leaves_no_folder_even_if_vllm_must_be
     job.cancel()
     assert not list(Path("/tmp").glob(f"vllm-{job.id}.*"))
     assert states(job)[-1] == {"state": "stopped", "cause": "cancelled"}
+    assert job.log.read_text().splitlines()[-1] == "STOPPED: the job was cancelled."
     with pytest.raises(ShardlabError, match="submits it again"):
         _ = job.socket
 
