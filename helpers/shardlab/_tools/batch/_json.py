@@ -151,7 +151,7 @@ def _document_records(text: Text, notify: Notify) -> Iterator[Record]:
 
 
 def _is_document(text: Text) -> bool:
-    """Whether the file is anything else than a whole value in each line."""
+    """Whether the file is anything other than a whole value in each line."""
     start = next(text.chunks(), "")
     lines = [line.strip() for line in start.split("\n") if line.strip()]
     if not lines or lines[0].startswith(_COMMENT_STARTS):

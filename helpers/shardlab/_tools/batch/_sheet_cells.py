@@ -34,7 +34,7 @@ def plain_value(cell: Any) -> Any:
 
 
 def has_number_format(cell: Any) -> bool:
-    """Whether the sheet shows this cell as something else than its `plain_value`."""
+    """Whether the sheet shows this cell as something other than its `plain_value`."""
     if type(cell.value) not in (int, float) or cell.number_format in ("General", "@"):
         return False
     return not (isinstance(cell.value, int) and set(cell.number_format) == {"0"})

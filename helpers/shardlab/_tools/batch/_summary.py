@@ -32,7 +32,7 @@ class Summary:
     pilot: Pilot | None = None
     not_redone: int = 0  # rows that failed under a higher limit, and keep their earlier result
     _redo_error: str = ""
-    _unlikely_labels: int = 0  # rows for which the model would rather write something else
+    _unlikely_labels: int = 0  # rows for which the model preferred text that is not a label
 
     def _count_failed_redo(self, error: str) -> None:
         self.not_redone += 1
@@ -101,8 +101,8 @@ class Summary:
             lines.append(str(self.pilot))
         elif self._unlikely_labels > self.answered / 2:
             lines.append(
-                f"In {self._unlikely_labels:,} rows, the model would rather write something else "
-                "than any of the labels. The labels may still be right: check some."
+                f"In {self._unlikely_labels:,} rows, the model preferred text that is not a label. "
+                "The chosen labels may still be right: check some."
             )
         if self.written:
             lines.append(f"Wrote {self.output}")

@@ -33,7 +33,7 @@ def starts_like_json(name: str) -> bool:
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
-    """Braces around anything else than a key of `values` stay as they are."""
+    """Braces around anything other than a key of `values` stay as they are."""
     parts = []
     position = 0
     for placeholder in _PLACEHOLDER.finditer(template):
