@@ -134,6 +134,24 @@ def test_an_unchanged_script_gets_all_of_the_site(connect, folder, tmp_path, eve
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "log"),
+    [
+        ("-o my-%j.log", "my-{}.log"),
+        ("--output=%x-%j.out --error=%x-%j.err", "vllm-serve-{}.out"),
+        ("--error=my.err", "serve-{}.log"),
+        ("--nodes=2 --gpus=2", "serve-{}.log"),
+    ],
+)
+def test_a_job_with_other_usual_options_is_followed_until_it_is_ready(connect, options, log):
+    site = connect()
+    job = site.submit(["sbatch", *options.split(), "../slurm/serve.sbatch", site.model])
+    job.wait_until_ready(timeout_s=120, poll_s=0.2)
+    assert job.log.name == log.format(job.id)
+    assert job.socket.startswith(f"/tmp/vllm-{job.id}.")
+
+
+@pytest.mark.slow
 def test_a_lesson_and_serve_submit_the_same_script(connect, tmp_path):
     site = connect(sbatch=["--hold"], gpu_request="gres", login="gate", scratch=str(tmp_path))
     job = site.submit(["sbatch", *LESSON_07, "../slurm/serve.sbatch", site.model, *site.flags])
@@ -172,7 +190,6 @@ def test_the_learners_exported_settings_and_gres_win(connect):
         ({}, "serve.sbatch --max-model-len 8", "Name the model"),
         ({}, f"--nodes=1-2 serve.sbatch {MODEL}", "--nodes must be one whole number"),
         ({}, f"--gpus=4 serve.sbatch {MODEL}", "--gpus-per-node=N"),
-        ({}, f"-o my.log serve.sbatch {MODEL}", "Leave out --output"),
         ({}, "gone.sbatch", "Cannot read gone.sbatch"),
         ({}, "batch.sbatch in out --model nobody/nothing", "shardlab fetch nobody/nothing"),
         ({"max_gpus": 1}, "--gpus-per-node=2 batch.sbatch in out", "site file allows 1"),

@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from shardlab import InputError, deploy, memory
+from shardlab import deploy, memory
 from shardlab._cli import main
 from shardlab._knowledge import vllm
 from shardlab._knowledge.models import _catalogue
@@ -235,9 +235,10 @@ def test_pods_alone_mean_a_stage_for_each():
     assert str(deploy.manifest("a/b", **layout)) == str(deploy.manifest("a/b", **layout, pp=2))
 
 
-def test_a_gpus_memory_needs_its_name():
-    with pytest.raises(InputError, match="Give --gpu too"):
-        deploy.manifest("a/b", format="lws", tp=2, gpu_memory=40)
+def test_a_gpus_memory_without_its_name_changes_nothing_and_gives_a_warning():
+    written = deploy.manifest("a/b", format="lws", tp=2, gpu_memory=40)
+    assert written.text == deploy.manifest("a/b", format="lws", tp=2).text
+    assert "Give --gpu too" in written.warnings[-1]
 
 
 def test_the_quota_counts_every_gpu_at_the_maximum(capsys):

@@ -3,6 +3,7 @@
 import inspect
 import json
 import runpy
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,7 @@ def test_the_keywords_that_script_passes_on(tmp_path):
         ("serve Llama-3.1-405B-FP8 --site meluxina --nodes 3 --dry-run", 2),
         ("serve Llama-3.1-405B-FP8 --site meluxina --nodes 3 --dry-run --force", 0),
         ("manifest Qwen3-8B --format lws", 0),
+        ("manifest Qwen3-8B --format lws --gpu-memory 40", 0),
         ("manifest Qwen3-32B --format lws --gpu L4 --tp 1", 2),
         ("explain missing.log", 2),
         ("batch missing.csv out.csv --model a/b", 2),
@@ -89,6 +91,7 @@ def test_the_keywords_that_script_passes_on(tmp_path):
         ("lessons course", 0),
         ("status", 0),
         ("stop", 0),
+        ("stop 5 --all", 0),
         ("tunnel", 2),
         ("practice status", 0),
     ],
@@ -102,6 +105,13 @@ def test_exit_statuses(command, status, tmp_path, monkeypatch):
 def test_a_server_that_refuses_a_row_gives_status_1(stand_in_server):
     Path("in.txt").write_text("refuse\n")
     assert main(["batch", "in.txt", "out.jsonl", "--server", str(stand_in_server)]) == 1
+
+
+def test_chat_takes_the_server_if_a_job_is_named_too(stand_in_server):
+    command = ["shardlab", "chat", "5", "--server", stand_in_server]
+    done = subprocess.run(command, input="hello\n", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "1 messages. hello\n")
+    assert "not with job 5" in done.stderr
 
 
 def types_printed(capsys, command, within=None):

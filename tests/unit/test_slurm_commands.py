@@ -70,10 +70,10 @@ def test_only_a_job_that_has_ended_is_passed_over(two_clusters, monkeypatch, err
     assert main(["stop"]) == status
 
 
-def test_stop_with_a_number_and_all_cancels_nothing(two_clusters, monkeypatch):
+def test_stop_with_a_number_and_all_cancels_all(two_clusters, monkeypatch):
     monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
-    assert main(["stop", "5", "--all"]) == 2
-    assert not Path("cancelled").exists()
+    assert main(["stop", "5", "--all"]) == 0
+    assert Path("cancelled").exists()
 
 
 def test_a_lessons_job_is_followed_to_its_cluster(two_clusters):

@@ -127,13 +127,14 @@ def _stop(job: str | None, everything: bool) -> None:
 
     batches = {batch.id: queued for batch, queued in job_status.active()}
     if job in batches:
-        batches[job].cancel()
+        batches.pop(job).cancel()
         print(f"Job {job} is cancelled. Its answers are kept, and the same command continues.")
-        return
+        if not everything:
+            return
     for number in batches:
         print(f"A job of shardlab batch goes on. End it with: shardlab stop {number}")
     running = servers.running()
-    if not running and not job:
+    if not running and (everything or not job):
         print("You have no server running.")
         return
     for server in running if everything else [servers.choose(running, job)]:
@@ -236,10 +237,9 @@ def add_to(commands: Commands) -> None:
     status.add_argument("job", nargs="?", metavar="JOB", help="its number (default: all)")
     stop = commands.add_parser("stop", help="end a server or a batch, and give its GPUs back")
     stop.set_defaults(run=_stop)
-    which = stop.add_mutually_exclusive_group()
-    which.add_argument(
+    stop.add_argument(
         "job", nargs="?", metavar="JOB", help="its number; without one, your only server"
     )
-    which.add_argument(
+    stop.add_argument(
         "--all", dest="everything", action="store_true", help="all your servers, but no batch"
     )

@@ -98,7 +98,7 @@ def _chat(job: str | None, server: str | None, web: bool, port: int, **settings:
     from shardlab._tools import chat
 
     if job and server:
-        raise InputError("Give a job's number or --server, but not both.")
+        print(f"Warning: the chat is with --server, and not with job {job}.", file=sys.stderr)
     _exit_on_signals()
     with address_of(server or job) as address:
         conversation = chat.Conversation(address, **settings)

@@ -94,7 +94,6 @@ class Cluster:
         server that a notebook submits there ends with the notebook's kernel.
         """
         sbatch = sbatch_command.split(command)
-        sbatch_command.refuse_own_log(sbatch.options)
         sbatch = replace(sbatch, options=(*self.options, *sbatch.options))
         self._check_open()
         if self._job:
@@ -124,9 +123,13 @@ class Cluster:
         answer = self._run(sbatch.words, env)
         print(answer, end="")
         job_id = cluster.job_number(answer)
-        name = "batch" if is_batch else "serve"
-        log = Path(f"{name}-{job_id}.log")
-        job = Job(job_id, log, cluster.environment_of_job(answer, self._env))
+        job_env = cluster.environment_of_job(answer, self._env)
+        if sbatch.names_its_log:
+            log = cluster.log_of(job_id, job_env)
+        else:
+            name = "batch" if is_batch else "serve"
+            log = Path(f"{name}-{job_id}.log")
+        job = Job(job_id, log, job_env)
         if ends_with_kernel:
             cluster.end_with_this_process(job, lease_file)
             print("The job ends when this kernel does. For one that stays, use: shardlab serve")

@@ -24,6 +24,11 @@ class SbatchCommand:
     def is_batch(self) -> bool:
         return Path(self.script).stem == "batch"
 
+    @property
+    def names_its_log(self) -> bool:
+        values, _ = values_of(self.options, {"log": ["--output", "-o"]})
+        return bool(values["log"])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -73,17 +78,8 @@ _SITE_OPTIONS = {
 
 
 ACCOUNT_OPTION = {"account": _SITE_OPTIONS["account"]}
-# These count GPUs in a way that the job scripts and the planner do not.
-_OTHER_GPU_OPTIONS = {"gpus": ["--gpus", "-G", "--gpus-per-task", "--gpus-per-socket"]}
-
-
-def refuse_own_log(options: Sequence[str]) -> None:
-    values, _ = values_of(options, {"log": ["--output", "-o", "--error", "-e"]})
-    if values["log"]:
-        raise InputError(
-            "Leave out --output and --error. The job is followed through the log that its script "
-            "names, and `job.log` gives you its path."
-        )
+# The job scripts and the planner count GPUs per node. These options count them in other ways.
+_OTHER_GPU_OPTIONS = {"gpus": ["--gpus", "-G"], "gpus_per_task": ["--gpus-per-task"]}
 
 
 def whole_number(name: str, text: str) -> int:
@@ -123,17 +119,20 @@ def request_in(options: Sequence[str]) -> Request:
     """Like the job scripts, this takes one node and one GPU where the options name none."""
     known = _GPU_OPTIONS | _OTHER_GPU_OPTIONS | _OTHER_OPTIONS | _SITE_OPTIONS
     values, _ = values_of(options, known)
-    if values["gpus"]:
-        raise InputError("In the sbatch command, ask for GPUs with --gpus-per-node=N.")
     gpu_resource = _gpu_resource(values["gres"])
+    nodes = whole_number("--nodes", values["nodes"] or "1")
+    gpus_per_node = _gpu_count(gpu_resource or values["gpus_per_node"] or "1")
+    for name, expected in (("gpus", nodes * gpus_per_node), ("gpus_per_task", gpus_per_node)):
+        if _gpu_count(values[name] or str(expected)) != expected:
+            raise InputError("In the sbatch command, ask for GPUs with --gpus-per-node=N.")
     exported = {}
     for assignment in (values["export"] or "").split(","):
         name, equals_sign, value = assignment.partition("=")
         if equals_sign:
             exported[name] = value
     return Request(
-        nodes=whole_number("--nodes", values["nodes"] or "1"),
-        gpus_per_node=_gpu_count(gpu_resource or values["gpus_per_node"] or "1"),
+        nodes=nodes,
+        gpus_per_node=gpus_per_node,
         uses_gres=gpu_resource is not None,
         site_keys={key: values[key] for key in _SITE_OPTIONS},
         exported=exported,

@@ -11,7 +11,7 @@ from ._progress import ending, next_steps, stage_of, work_is_done
 from ._script import Client, batch_script, client_script, fetch_script, job_script, script
 from ._slurm import QueueEntry, call, clean_environment, environment_of_job, job_number
 from ._states import Ready
-from .servers import find
+from .servers import find, log_of
 
 __all__ = [
     "SLURM_COMMANDS",
@@ -36,6 +36,7 @@ __all__ = [
     "job_script",
     "lease_file",
     "limit_polling",
+    "log_of",
     "next_steps",
     "prepare",
     "script",

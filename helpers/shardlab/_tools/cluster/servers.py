@@ -36,7 +36,8 @@ def follow(job: Job, poll_s: float) -> None:
     job._follow(math.inf, poll_s)
 
 
-def _log_of(job_id: str, env: Mapping[str, str]) -> Path:
+def log_of(job_id: str, env: Mapping[str, str]) -> Path:
+    """The file to which Slurm writes the job's output."""
     details = _slurm.call(["scontrol", "show", "job", job_id], env)
     output = re.search(r"(?m)^\s*StdOut=(.*)$", details)
     if output:
@@ -50,7 +51,7 @@ def running() -> list[Job]:
     for job_ids, env in queue.listings([f"--name={JOB_NAME}", "--format=%A"]):
         for job_id in job_ids:
             try:
-                log = _log_of(job_id, env)
+                log = log_of(job_id, env)
             except ShardlabError as error:
                 if _slurm.is_forgotten(error):  # it has just ended
                     continue

@@ -140,8 +140,6 @@ def manifest(
         pods = 1
     if secret is None:
         secret = "genericsecret-hf-token" if format == "runai" else "hf-token"
-    if gpu_memory is not None and not gpu:
-        raise InputError("--gpu-memory is the memory of a named GPU. Give --gpu too.")
     spec = planner.named_gpu(gpu, gpu_memory) if gpu else None
     replica = _replica.size(
         models.resolve(model), spec, options, tp=tp, pp=pp, pods=pods, gpus_per_node=gpus_per_node
@@ -166,4 +164,7 @@ def manifest(
         node_pool=node_pool,
         public=public,
     )
-    return Manifest(render(service), tuple(_warnings(service, quota)), plan)
+    warnings = list(_warnings(service, quota))
+    if gpu_memory is not None and not gpu:
+        warnings.append("--gpu-memory has no effect without the GPU's name. Give --gpu too.")
+    return Manifest(render(service), tuple(warnings), plan)
