@@ -30,6 +30,7 @@ BYTES = 6 * 1536 * 46_080
         (f"{SERVE} {LIMITS}", "sets the cache's size"),
         (f"{SERVE} {LIMITS} -tp 3", "one device"),
         (f"{SERVE} {LIMITS} --kv-cache-memory-bytes {BYTES // 2}", "holds 4,608 tokens"),
+        (f"{SERVE} {LIMITS} --kv-cache-memory-bytes {BYTES}", "need 72 blocks of 128"),
         (f"{SERVE} {LIMITS} --kv-cache-memory-bytes=$((2 * {BYTES}))", "more than 1.5 times"),
     ],
 )

@@ -10,6 +10,7 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
+from shardlab import memory
 from shardlab._course import exercises, labs
 from shardlab_dev.running import LESSONS
 
@@ -152,3 +153,10 @@ def test_lesson_07s_recipe_is_the_short_script(root):
     script = (root / "slurm/short.sbatch").read_text()
     assert cells(LESSONS[7])[-1].source.strip() == script.strip()
     assert len([line for line in script.splitlines() if line.strip()]) <= 28
+
+
+def test_lesson_09_quotes_the_planners_cache():
+    tokens = memory.plan("Llama-3.1-8B", "L4", max_model_len=4096).kv_tokens
+    text = "\n".join(cell.source for cell in cells(LESSONS[9]))
+    assert f"one L4 holds {tokens:,} tokens" in text
+    assert f"({tokens:_} // 4096)" in text

@@ -1,5 +1,6 @@
 """Lesson 05: the `vllm serve` line whose log shows room for a given crowd."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -37,11 +38,18 @@ def _check_limits(options: vllm.Options) -> tuple[int, int]:
     return requests, context
 
 
-def _check_cache(tokens: int, requests: int, context: int, source: str) -> None:
+def _check_cache(tokens: int, requests: int, context: int, block_tokens: int, source: str) -> None:
     if tokens < requests * context:
         raise NotYet(
             f"{source}, the cache holds {tokens:,} tokens. But {requests} requests of {context:,} "
             f"need {requests * context:,}. How many bytes does one token take in this dtype?"
+        )
+    blocks = requests * math.ceil(context / block_tokens)
+    if tokens // block_tokens <= blocks:
+        raise NotYet(
+            f"{source}, the cache holds {tokens:,} tokens, which is almost enough. The requests "
+            f"need {blocks} blocks of {block_tokens} tokens, and vLLM keeps one more block for "
+            "itself. How many bytes is that?"
         )
     if tokens > MOST_SPARE * USERS * TOKENS_EACH:
         raise NotYet(
@@ -65,7 +73,7 @@ def judge(answer: object, engine: Engine) -> str:
     requests, context = _check_limits(options)
     if options.kv_cache_memory_bytes:
         tokens = _calculated_tokens(options, engine, options.kv_cache_memory_bytes)
-        _check_cache(tokens, requests, context, "By calculation")
+        _check_cache(tokens, requests, context, engine.block_tokens, "By calculation")
     elif not options.gpu_memory_utilization:
         raise NotYet(
             "vLLM would fill its whole share with cache. Which flag sets the cache's size?"
@@ -75,7 +83,9 @@ def judge(answer: object, engine: Engine) -> str:
         engine.vllm_options(), max_model_len=None, max_num_seqs=None, kv_cache_memory_bytes=None
     )
     with _servers.running(call, machine.flags(), engine, LOG) as client:
-        _check_cache(serving.cache_tokens(LOG), requests, context, "By the log")
+        _check_cache(
+            serving.cache_tokens(LOG), requests, context, engine.block_tokens, "By the log"
+        )
         _servers.complete(client, "Hello", 1)
     line = serving.log_lines(LOG, "KV cache size")[0]
     return f"The server answered, and its log says: {re.sub(r'^.*?(?=KV cache size)', '', line)}"

@@ -1,6 +1,7 @@
 """Lesson 09: meet a target for the time in the queue, judged from the server's metrics."""
 
 import shutil
+import time
 from dataclasses import replace
 
 import httpx
@@ -15,6 +16,9 @@ DEVICES = 2
 LARGEST_BATCH = 8
 MOST_WAITING = 0.2  # the mean time in the queue, as a share of the mean time to answer
 CROWDS = (4, 8, USERS, 16, 24, 32)
+# vLLM divides requests by reports of the load, which come every 0.1 s. Without a pause, it would
+# divide a group by the load of the group before it.
+PAUSE_S = 1
 LOG = _shell.LOGS / "lab-09.log"
 PAGES = _shell.LOGS / "metrics"  # N.txt is the /metrics page after the crowd of N
 
@@ -50,6 +54,7 @@ def _mean_seconds(stage: str, before: str, after: str) -> float:
 
 
 def _page_after(client: httpx.Client, users: int, tokens: int) -> str:
+    time.sleep(PAUSE_S)
     _servers.complete_together(client, [f"Story number {user}:" for user in range(users)], tokens)
     return _servers.metrics_page(client)
 
