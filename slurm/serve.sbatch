@@ -81,8 +81,10 @@ settings() {
     NODE_SSH_PORT=${NODE_SSH_PORT:-22}        # that of the compute nodes; 0 where SSH to them is forbidden
     IDLE_TIMEOUT_S=${IDLE_TIMEOUT_S:-0}       # end after this long without a request; 0: never
     # template: endblock
-    JOIN_TIMEOUT_S=${JOIN_TIMEOUT_S:-120}     # for every node to report
+    # template: block ready_timeout
     READY_TIMEOUT_S=${READY_TIMEOUT_S:-1800}  # reading hundreds of GB takes a while
+    # template: endblock
+    JOIN_TIMEOUT_S=${JOIN_TIMEOUT_S:-120}     # for every node to report
     STUCK_TIMEOUT_S=${STUCK_TIMEOUT_S:-600}   # end after this long without a sign of life; 0: never
     LEASE_FILE=${LEASE_FILE:-}                # end when this file stops changing; a lesson's kernel sets it
     LEASE_TIMEOUT_S=${LEASE_TIMEOUT_S:-300}

@@ -18,7 +18,8 @@ export HEAD=$SLURMD_NODENAME PORT=$((20000 + SLURM_JOB_ID % 10000))          # w
 SOCKET=$(mktemp -d /tmp/vllm.XXXXXX)/api.sock                                # only you can enter this folder
 export SOCKET
 trap 'rm -rf "${SOCKET%/*}"' EXIT
-echo "Ask it: srun --jobid=$SLURM_JOB_ID --overlap -N1 -w $HEAD curl --unix-socket $SOCKET localhost/v1/models"
+echo "Ask it: srun --jobid=$SLURM_JOB_ID --overlap -N1 -w $HEAD" \
+    "curl --noproxy '*' --unix-socket $SOCKET localhost/v1/models"
 
 # shellcheck disable=SC2016  # the single quotes let each node fill in its own variables
 srun --label --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c '

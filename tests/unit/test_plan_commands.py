@@ -141,6 +141,7 @@ def test_at_a_site_the_line_submits_the_planned_job(model, site, options, tmp_pa
     assert set(plan.flags) <= set(script.replace("(", " ").replace(")", " ").split())
     assert ("#SBATCH --time=02:00:00" in script) == (model == BIG)
     assert ("${READY_TIMEOUT_S:-3720}" in script) == (model == BIG)
+    assert script.count("    READY_TIMEOUT_S=") == 1
 
 
 def test_a_time_limit_that_loading_would_use_up_is_noted():

@@ -225,7 +225,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--pilot",
         type=int,
         metavar="N",
-        help="only N random rows, with a report and the cost of all; their answers count",
+        help="only N random rows, with a report and the cost of all; their results are kept",
     )
     add(
         "--shard",

@@ -94,7 +94,7 @@ class Pilot:
         if not self.rows:
             return "The pilot has no answers to report."
         lines = [*self._lines_on_answers(), *self._lines_on_time()]
-        lines.append("For all rows, run the same command without --pilot. These answers count.")
+        lines.append("For all rows, run the same command without --pilot. These results are kept.")
         lines.append("Until that run has finished, the output has only the pilot's rows.")
         return "\n  ".join([f"Pilot, on {self.rows:,} rows chosen at random:", *lines])
 
