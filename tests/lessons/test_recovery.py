@@ -81,9 +81,8 @@ def says_what_to_run(error):
 def test_a_learner_who_interrupts_repeats_and_goes_back(lesson, kernel, vllm_installed):
     cells = [cell.source for cell in nbformat.read(lesson, 4).cells if cell.cell_type == "code"]
     for source in cells:
-        # An interrupted import leaves a library half loaded, and only a restart cures that.
-        imports = re.search(r"(?m)^(import|from) ", source)
-        error, _ = kernel.run(source, None if imports else INTERRUPT_AFTER_S)
+        # Imports are protected from interrupts only after the first cell's lesson.start().
+        error, _ = kernel.run(source, None if source == cells[0] else INTERRUPT_AFTER_S)
         assert error is None or error[0] == "KeyboardInterrupt", (source, error)
         if error or not STARTS_VLLM.search(source):
             error, _ = kernel.run(source)
@@ -126,6 +125,25 @@ def test_each_kind_of_advice_in_a_kernel(kernel, stand_in_env):
     name, traceback = kernel.run("def f(): return 1 / 0\nf()")[0]
     assert name == "ZeroDivisionError"
     assert "Traceback" in traceback
+
+
+@pytest.mark.slow
+def test_an_interrupt_waits_for_an_import_and_a_second_one_does_not(kernel, tmp_path):
+    interrupt = "import os, signal, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.sleep(0.1)\n"
+    (tmp_path / "inner.py").write_text(interrupt)
+    (tmp_path / "library.py").write_text("import inner\nprint('loaded')")
+    (tmp_path / "hanging.py").write_text(2 * interrupt + "print('loaded')")
+    kernel.run(f"import sys\nsys.path.append({str(tmp_path)!r})")
+    kernel.run("from shardlab import lesson\nlesson.start(fetch=False)")
+
+    for source, expected in (
+        ("import library\nprint('next line')", "loaded\n"),
+        ("import hanging", ""),
+        (interrupt + "print('next line')", ""),
+    ):
+        error, printed = kernel.run(source)
+        assert (error[0], printed) == ("KeyboardInterrupt", expected)
+        assert kernel.run("print(sys.gettrace())") == (None, "None\n")
 
 
 def test_a_cell_that_only_deletes_a_variable_is_not_the_one_to_run():

@@ -13,6 +13,8 @@ from typing import Any
 
 from shardlab._basics.errors import InputError
 
+from . import interrupts
+
 _STARTS_A_SERVER = re.compile(r"serving\.start\(|\.submit\(")
 _CONNECTION_ERRORS = ("ConnectError", "APIConnectionError", "RemoteProtocolError", "ReadError")
 _CURL_CANNOT_CONNECT = 7
@@ -95,9 +97,10 @@ def _explain_commas(result: Any) -> None:
 
 
 def install() -> None:
-    """Give this advice in the running notebook, if there is one."""
+    """Give this advice in the running notebook, if there is one, and protect its imports."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     if shell is not None:
         shell.set_custom_exc((Exception,), _show)
+        shell.events.register("pre_run_cell", interrupts.wait_for_imports)
         shell.events.register("post_run_cell", _explain_commas)
