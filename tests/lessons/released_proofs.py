@@ -105,7 +105,7 @@ def it_broke(text, pictures):
     else:
         assert re.search(r"--max-model-len .* to \d+ or lower", text)
     one_line = " ".join(text.split())
-    causes = ("1, 3, 9", "HF_HUB_OFFLINE", "ended as FAILED", "killed", "DUE TO TIME LIMIT")
+    causes = ("1, 3, 9", "HF_HUB_OFFLINE", "ended as FAILED", "SIGKILL", "DUE TO TIME LIMIT")
     for cause in causes:
         assert cause in one_line
     assert "--time" in one_line
