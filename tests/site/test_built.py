@@ -68,6 +68,15 @@ def test_search_puts_an_exact_match_first(site, page, pasted, among_the_first):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+def test_search_counts_its_matches_and_marks_a_shortened_text(site, page):
+    page.goto(f"{(site / 'search.html').as_uri()}?q={quote('GPU-hours for a proposal')}")
+    matched_by_title = page.locator("ul.search p").first
+    expect(matched_by_title).to_have_text(re.compile("…$"))
+    summary = page.locator("#search-results > p").text_content()
+    exact, similar = re.findall(r"matches: (\d+)", summary)
+    assert int(exact) + int(similar) == page.locator("ul.search li").count()
+
+
 def test_search_finds_an_error_with_other_numbers_and_keeps_a_query_as_text(site, page):
     error = "Total number of attention heads (52) must be divisible by tensor parallel size (7)."
     page.goto(f"{(site / 'search.html').as_uri()}?q={quote(error)}")

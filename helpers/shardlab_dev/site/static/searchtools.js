@@ -58,12 +58,16 @@ function element(tag, ...children) {
   return made;
 }
 
+function shortened(text, length) {
+  return text.length > length ? `${text.slice(0, length)}…` : text;
+}
+
 function excerpt(text, match) {
   const at = find(normal(text), match, false);
-  if (at < 0) return [text.slice(0, 2 * EXCERPT)];
+  if (at < 0) return [shortened(text, 2 * EXCERPT)];
   const end = at + match.length;
   const before = (at > EXCERPT ? "…" : "") + text.slice(Math.max(0, at - EXCERPT), at);
-  return [before, element("mark", text.slice(at, end)), text.substr(end, EXCERPT) + (text.length > end + EXCERPT ? "…" : "")];
+  return [before, element("mark", text.slice(at, end)), shortened(text.slice(end), EXCERPT)];
 }
 
 function showResults(sections) {
@@ -81,7 +85,7 @@ function showResults(sections) {
     list.append(element("li", link, element("p", ...excerpt(section.text, match))));
   }
   const exact = results.filter((result) => result.isExact).length;
-  let summary = `${exact} sections have this exact text, and ${results.length - exact} have its words.`;
+  let summary = `Exact matches: ${exact}. Similar matches: ${results.length - exact}.`;
   if (!results.length) summary = query ? "Nothing was found. Try fewer words, or give a log to: shardlab explain" : "";
   document.getElementById("search-results").append(element("h1", "Search"), form, element("p", summary), list);
 }
