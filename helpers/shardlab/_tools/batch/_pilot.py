@@ -25,7 +25,11 @@ def duration(seconds: float) -> str:
 
 
 def gpu_hours_text(gpu_hours: float) -> str:
-    return f"{gpu_hours:,.0f} GPU-hours" if gpu_hours >= 100 else f"{gpu_hours:.2g} GPU-hours"
+    if gpu_hours >= 10:
+        return f"{gpu_hours:,.0f} GPU-hours"
+    if 0 < gpu_hours < 0.001:
+        return "under 0.001 GPU-hours"
+    return f"{gpu_hours:.2g} GPU-hours"
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,9 @@ class Pilot:
             f"in and {self.completion_tokens:,.0f} out, on average."
         )
         if self.label_mass is not None and self.label_mass < LOW_LABEL_MASS:
+            share = f"only {self.label_mass:.1%}" if self.label_mass >= 0.001 else "under 0.1%"
             lines.append(
-                f"All labels together had only {self.label_mass:.1%} of the model's probability, "
+                f"All labels together had {share} of the model's probability, "
                 "at the median. So the model would rather write something else, or another "
                 "spelling. The labels may still be right: check some."
             )
@@ -75,7 +80,8 @@ class Pilot:
         whole = f"All {self.whole_rows:,} rows would take about {duration(self.seconds)}"
         start = f"Each start adds {duration(self.startup_seconds)}"
         if self.gpus and self.gpu_hours is not None:
-            whole += f", which is {gpu_hours_text(self.gpu_hours)} on {self.gpus} GPUs"
+            gpus = "1 GPU" if self.gpus == 1 else f"{self.gpus} GPUs"
+            whole += f", which is {gpu_hours_text(self.gpu_hours)} on {gpus}"
             start += f" ({gpu_hours_text(self.gpus * self.startup_seconds / 3600)})"
         elif self.gpus == 0:
             whole += " on this CPU, and use no GPU-hours"
