@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shardlab._basics.errors import InputError
+from shardlab._basics.units import with_unit
 from shardlab._knowledge import hardware, models, planner
 from shardlab._knowledge.models import files
 from shardlab._tools.serving.endpoint import Endpoint
@@ -53,7 +54,7 @@ def _digest(folder: Path) -> str:
 def _loading_note(placement: _layout.Placement) -> str:
     first = placement.replicas[0]
     gpus = len(first.gpus)
-    where = {0: "on the CPU", 1: "on 1 GPU"}.get(gpus, f"on {gpus} GPUs")
+    where = f"on {with_unit(gpus, 'GPUs')}" if gpus else "on the CPU"
     if first.engine == "vllm" and first.tp * first.pp > 1:
         where += f" (TP {first.tp}, PP {first.pp})"
     if len(placement.replicas) > 1:

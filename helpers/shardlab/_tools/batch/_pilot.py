@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
+from shardlab._basics.units import with_unit
+
 from ._pace import Pace
 from ._request import CUT_SHORT, Answer
 from ._saved import State, state_of
@@ -80,7 +82,7 @@ class Pilot:
         whole = f"All {self.whole_rows:,} rows would take about {duration(self.seconds)}"
         start = f"Each start adds {duration(self.startup_seconds)}"
         if self.gpus and self.gpu_hours is not None:
-            gpus = "1 GPU" if self.gpus == 1 else f"{self.gpus} GPUs"
+            gpus = with_unit(self.gpus, "GPUs")
             whole += f", which is {gpu_hours_text(self.gpu_hours)} on {gpus}"
             start += f" ({gpu_hours_text(self.gpus * self.startup_seconds / 3600)})"
         elif self.gpus == 0:

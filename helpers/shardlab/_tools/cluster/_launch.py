@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlab._basics.errors import InputError
+from shardlab._basics.units import with_unit
 from shardlab._knowledge import models, planner, sites, vllm
 from shardlab._knowledge.sites import Site
 
@@ -66,7 +67,7 @@ class Launch:
 
     def __str__(self) -> str:
         layout = self.layout
-        nodes = "1 node" if layout.nodes == 1 else f"{layout.nodes} nodes"
+        nodes = with_unit(layout.nodes, "nodes")
         expert_parallel = bool(layout.options.enable_expert_parallel)
         split = planner.split_text(layout.tp, layout.pp, layout.replicas, expert_parallel)
         gpus = f"{layout.gpus_per_node} {self.site.gpu or 'GPU'}"
@@ -77,9 +78,7 @@ class Launch:
 
 def _quantity(amount: float, unit: str) -> str:
     number = f"{amount:,.0f}" if amount >= 1000 else f"{amount:,.4g}"  # and never 1.2e+04
-    if number == "1":
-        unit = unit.removesuffix("s")
-    return f"{number} {unit}"
+    return with_unit(number, unit)
 
 
 def _check_options(backend: str, replicas: int, idle_minutes: float) -> None:
