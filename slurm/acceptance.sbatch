@@ -22,22 +22,35 @@ export HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_USE_FLASHINFER_SAMPLER=0  # t
 export PORT=$((20000 + SLURM_JOB_ID % 3000 * 3)) DETAILS=$PWD/acceptance-$SLURM_JOB_ID
 mkdir -p "$DETAILS"
 
+end_task() {  # when one task ends, srun stops the others, and then drops the lines that have not arrived
+    sleep 0.5
+    exit 1
+}
+
 use_network() {  # sets this node's address and interface
     if [[ -n $FABRIC ]]; then
         VLLM_HOST_IP=$(ip -4 -o address show dev "$FABRIC" | grep -oP 'inet \K[0-9.]+' | head -n1)
     else
         VLLM_HOST_IP=$(hostname -i | grep -oE '[0-9]+(\.[0-9]+){3}' | head -n1)
     fi
-    [[ -n $VLLM_HOST_IP ]] || { echo "FAILED: $SLURMD_NODENAME has no address on ${FABRIC:-its name}. See: ip address"; exit 1; }
+    [[ -n $VLLM_HOST_IP ]] || { echo "FAILED: $SLURMD_NODENAME has no address on ${FABRIC:-its name}. See: ip address"; end_task; }
     GLOO_SOCKET_IFNAME=$(ip -4 -o address show to "$VLLM_HOST_IP" | awk 'NR == 1 {print $2}')
     export VLLM_HOST_IP GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-$GLOO_SOCKET_IFNAME}
     ulimit -S -l hard  # InfiniBand needs locked memory
 }
-export -f use_network
+export -f end_task use_network
 HEAD=$(use_network && echo "$VLLM_HOST_IP") || { echo "$HEAD"; exit 1; }
 export HEAD
 on_every_node=(srun --kill-on-bad-exit --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c)
-fail() { echo "FAILED: $1 Try: shardlab explain $DETAILS/$2"; tail -n 5 "$DETAILS/$2"; exit 1; }
+
+fail() {  # SENTENCE LOG. Slurm's lines are quoted apart, because it writes several for each task that it stops.
+    local log=$DETAILS/$2 from_slurm='^(srun|slurmstepd)[^ ]*: |\*\*\* STEP '
+    echo "FAILED: $1 Try: shardlab explain $log"
+    grep -avE "$from_slurm|WARNING|NCCL INFO" "$log" | grep -aE -m1 '(Error|Exception|FATAL): ' | sed 's/^/First error: /'
+    grep -avE "$from_slurm" "$log" | tail -n 5
+    grep -aE -m3 "$from_slurm" "$log"
+    exit 1
+}
 
 cat >"$DETAILS/all_reduce.py" <<'PYTHON'
 import os, time
@@ -84,7 +97,7 @@ PYTHON
 echo "Nodes: $SLURM_JOB_NODELIST, with $GPUS GPUs each. The other logs are in $DETAILS"
 # shellcheck disable=SC2016  # the single quotes let each node fill in its own variables
 NCCL_DEBUG=INFO "${on_every_node[@]}" 'use_network; echo "Network: $SLURMD_NODENAME at $VLLM_HOST_IP ($GLOO_SOCKET_IFNAME)"
-    $RUN python3 "$DETAILS/all_reduce.py"' >"$DETAILS/all_reduce.log" 2>&1 || fail "the all-reduce." all_reduce.log
+    $RUN python3 "$DETAILS/all_reduce.py" || end_task' >"$DETAILS/all_reduce.log" 2>&1 || fail "the all-reduce." all_reduce.log
 grep -aE '^(Network|Device|All-reduce)' "$DETAILS/all_reduce.log" | sort -r
 device=$(sed -n 's/^Device: //p' "$DETAILS/all_reduce.log")
 transport=$(grep -aoP 'NCCL INFO (Using network \K[\w ]+|.*\] (\[\w+\] )?via \K(P2P|SHM|NET/[\w ]+?(?=/)))|(?<=/)GDRDMA|provider is \w+' \
@@ -103,10 +116,10 @@ export VLLM_API_KEY OPENAI_API_KEY=$VLLM_API_KEY no_proxy=127.0.0.1
     if [ "$SLURM_PROCID" = 0 ]; then role="--host 127.0.0.1 --port $((PORT + 2))"; else role=--headless; fi
     $RUN vllm serve "$MODEL" $FLAGS --no-enable-prefix-caching --tensor-parallel-size "$TP" \
         --pipeline-parallel-size "$SLURM_NNODES" --distributed-executor-backend mp --nnodes "$SLURM_NNODES" \
-        --node-rank "$SLURM_PROCID" --master-addr "$HEAD" --master-port $((PORT + 1)) $role' >"$DETAILS/serve.log" 2>&1 &
+        --node-rank "$SLURM_PROCID" --master-addr "$HEAD" --master-port $((PORT + 1)) $role || end_task' >"$DETAILS/serve.log" 2>&1 &
 server=$!
 trap 'kill "$server" 2>/dev/null; wait' EXIT
-until grep -aq "Application startup complete" "$DETAILS/serve.log"; do
+until grep -aqs "Application startup complete" "$DETAILS/serve.log"; do
     kill -0 "$server" 2>/dev/null || fail "vLLM did not start." serve.log
     sleep 2
 done
