@@ -497,7 +497,7 @@ srun_on_every_node() {  # runs function $1 in the background, and keeps a copy o
     if [[ $BACKEND == ray ]]; then prepare_ray; fi
     export BACKEND FABRIC GPUS HEAD NODES PORT SOCKET RANK_DIR
     export -f rank prepare_node run_strictly require_success on_each_node own_address hide_broken_torchcodec
-    export -f join_ray wait_for_ray_head wait_for_ray_nodes
+    export -f fail_on_this_node join_ray wait_for_ray_head wait_for_ray_nodes
     ask_nccl_to_name_its_network
     echo "serving $MODEL on ${nodes[*]}: ${IMAGE:-$(command -v vllm)} ${layout[*]}"  # not FLAGS, which may hold a key
     print_state starting model "$MODEL" nodes "${nodes[*]}"
@@ -516,22 +516,24 @@ ask_nccl_to_name_its_network() {  # NCCL falls back to TCP without a word, unles
     fi
 }
 
+fail_on_this_node() {  # SENTENCE
+    echo "error: $1" >&2
+    sleep 0.5  # when this rank ends, srun stops the others, and then drops the lines that have not arrived
+    exit 1
+}
+
 prepare_node() {  # tells vLLM which network to use, and gives it a private folder
-    # srun may drop a rank's last lines as it ends the others, so this failure also has a status of its own.
-    trap 'echo "error: on_each_node failed on $SLURMD_NODENAME." >&2; exit 78' EXIT
+    trap 'trap - EXIT; exit 143' TERM  # a node that Slurm stops has not failed
+    trap 'fail_on_this_node "on_each_node failed on $SLURMD_NODENAME."' EXIT
     run_strictly on_each_node
     trap - EXIT
 
-    if ! VLLM_HOST_IP=$(own_address "$HEAD"); then
-        echo "error: $SLURMD_NODENAME cannot reach $HEAD. Check FABRIC."
-        exit 1
-    fi
+    VLLM_HOST_IP=$(own_address "$HEAD") || fail_on_this_node "$SLURMD_NODENAME cannot reach $HEAD. Check FABRIC."
     GLOO_SOCKET_IFNAME=$(ip -4 -o address show to "$VLLM_HOST_IP" | awk 'NR == 1 {print $2}')
     export VLLM_HOST_IP GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-$GLOO_SOCKET_IFNAME}
 
     if ! mkdir -m 700 "$RANK_DIR" 2>/dev/null && [[ ! -O $RANK_DIR || -L $RANK_DIR ]]; then
-        echo "error: cannot make $RANK_DIR."
-        exit 1
+        fail_on_this_node "cannot make $RANK_DIR."
     fi
     export VLLM_RPC_BASE_PATH=$RANK_DIR TMPDIR=$RANK_DIR
     export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$RANK_DIR/triton}  # nodes that compile into one shared folder collide
@@ -611,7 +613,7 @@ fail_if_a_rank_ended() {
         return 0
     fi
     sleep 0.5  # let the last lines arrive
-    if grep -qE '^ *[0-9]+: error: on_each_node failed|^srun: .* exit code 78$' "$private/ranks.log"; then
+    if grep -qE '^ *[0-9]+: error: on_each_node failed' "$private/ranks.log"; then
         fail set-up "the site's set_up for each node, on_each_node, went wrong. See above."
     fi
     local cause=rank-ended

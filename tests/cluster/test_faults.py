@@ -53,6 +53,31 @@ def test_a_module_that_does_not_load(launch, last_line):
     assert cause(job) == "set-up"
 
 
+def test_the_node_whose_set_up_fails_is_named_with_all_its_lines(launch, last_line):
+    """The other node is still in its own set-up when Slurm stops it."""
+    commands = [
+        "[[ $SLURMD_NODENAME == node2 ]] || sleep 600",
+        "sleep 1",
+        "seq 40",
+        "echo no such module",
+        "false",
+    ]
+    _, job = launch(site={"on_each_node": commands})
+    assert "on_each_node" in last_line(job)
+    assert cause(job) == "set-up"
+    log = job.log.read_text()
+    assert "1: no such module" in log
+    assert re.findall(r"on_each_node failed on (\w+)", log) == ["node2"]
+    assert "0: One of the commands" not in log
+
+
+def test_a_rank_that_ends_is_not_blamed_on_another_nodes_set_up(launch, last_line):
+    slow = {"on_each_node": ["[[ $SLURMD_NODENAME == node2 ]] || sleep 600"]}
+    _, job = launch(site=slow, variables={"STAND_IN": "rank1-fails"})
+    assert last_line(job).startswith("FAILED: rank 1 on node2 ended with status 1. First error:")
+    assert "on_each_node failed" not in job.log.read_text()
+
+
 def test_a_taken_port_is_passed_over(launch):
     take = """python3 -c "import os, socket, time
 held = socket.create_server(('', $((20000 + SLURM_JOB_ID % 5000 * 2))))
