@@ -32,6 +32,10 @@ def test_gpu_hours_are_never_in_scientific_notation(gpu_hours, text):
     assert _pilot.gpu_hours_text(gpu_hours) == f"{text} GPU-hours"
 
 
+def test_one_gpu_hour_is_singular():
+    assert _pilot.gpu_hours_text(1.02) == "1 GPU-hour"
+
+
 @pytest.mark.parametrize(
     ("label_mass", "share"), [(0.069, "only 6.9%"), (0.001, "only 0.1%"), (0.0004, "under 0.1%")]
 )

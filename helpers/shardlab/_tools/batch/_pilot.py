@@ -31,7 +31,7 @@ def gpu_hours_text(gpu_hours: float) -> str:
         return f"{gpu_hours:,.0f} GPU-hours"
     if 0 < gpu_hours < 0.001:
         return "under 0.001 GPU-hours"
-    return f"{gpu_hours:.2g} GPU-hours"
+    return with_unit(f"{gpu_hours:.2g}", "GPU-hours")
 
 
 @dataclass(frozen=True)
