@@ -13,10 +13,9 @@ from statistics import median
 import batch_recipes
 from batch_prompts import prompts
 
-from shardlab import hub
-from shardlab._knowledge import hardware, models
-from shardlab._tools.batch import _layout
-from shardlab._tools.batch._options import Options
+from shardlab import hardware, hub, models
+from shardlab.batch.engines import layout
+from shardlab.batch.options import Options
 
 RECIPES = ("one by one", "fixed batches", "unpadded budget", "generate_batch", "bare vLLM")
 OURS = {"ours, transformers": "transformers", "ours, vLLM": "vllm"}
@@ -43,7 +42,7 @@ def shared_environment(labels: list[str] | None = None) -> dict[str, str]:
         model=batch_recipes.MODEL, engine="vllm", dtype=DTYPE, tp=1, replicas=1, choices=labels
     )
     model = models.resolve(hub.fetch(batch_recipes.MODEL))
-    (replica,) = _layout.place(options, model, hardware.machine()).replicas
+    (replica,) = layout.place(options, model, hardware.machine()).replicas
     return replica.env() | {"VLLM_OPTIONS": json.dumps(replica.vllm_options())}
 
 

@@ -16,11 +16,11 @@ import batch_labels
 import batch_prompts
 import label_recipes
 
-from shardlab import hub
-from shardlab._knowledge import models
-from shardlab._tools.batch import _choice, _run
-from shardlab._tools.batch._options import Options
+from shardlab import batch, hub, models
+from shardlab.batch.engines import choice
+from shardlab.batch.options import Options
 from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in
 
 MOST_SLOWDOWN = 1.1
 SEED = 11  # another than those on which the estimate was fitted
@@ -63,15 +63,15 @@ def measured_here(name: str, texts: list[str], options: list[str]) -> float:
 def calculated_for_an_h100(rows: int) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        config = models.built_in_config("meta-llama/Llama-3.1-8B-Instruct") | WIDENED_MODEL
+        config = built_in.built_in_config("meta-llama/Llama-3.1-8B-Instruct") | WIDENED_MODEL
         (folder / "config.json").write_text(json.dumps(config))
         source = write_prompts(folder, batch_prompts.prompts(rows, SEED))
         options = Options(model=folder)
-        with _run.opened(source, folder / "out.jsonl", options, print) as task:
-            needs = _choice.needs_of(task)
+        with batch.opened(source, folder / "out.jsonl", options, print) as task:
+            needs = choice.needs_of(task)
         machine = Inventory(16, 128, (H100,), vllm_builds=("cuda",))
-        situation = _choice.Situation(options, models.resolve(folder), needs, lambda: machine)
-        chosen = _choice.choose(situation, begun_with=None).engine
+        situation = choice.Situation(options, models.resolve(folder), needs, lambda: machine)
+        chosen = choice.choose(situation, begun_with=None).engine
         is_quick = situation.placement(chosen).is_quick
         seconds = {
             engine: start_s + work_s * rows / H100_ROWS

@@ -19,8 +19,8 @@ import httpx
 import psutil
 
 from shardlab import cluster, hub, serving
-from shardlab._knowledge import vllm
-from shardlab._tools.cluster import _practice, _slurm
+from shardlab.cluster import practice_cluster, slurm
+from shardlab.vllm import engine_options
 
 TARGET_S = 3
 DEADLINE_S = 900
@@ -72,7 +72,7 @@ def is_healthy(client: httpx.Client) -> bool:
 def timed(name: str, script: str, env: Mapping[str, str], keeper: psutil.Process) -> Timing:
     Path("job.sbatch").write_text(script)
     submitted = time.monotonic()
-    number = _slurm.job_number(_slurm.call(["sbatch", "job.sbatch"], env))
+    number = slurm.job_number(slurm.call(["sbatch", "job.sbatch"], env))
     job = cluster.Job(number, Path(f"serve-{number}.log"), env)
     launched = wait_until(lambda: len(rank_commands(keeper)) >= 2, 0.05)
 
@@ -94,9 +94,9 @@ def run_rounds(scripts: Mapping[str, str], rounds: int) -> dict[str, list[Timing
     """Every second round runs the scripts in reverse, so that neither gains from its position."""
     timings: dict[str, list[Timing]] = {name: [] for name in scripts}
     order = list(scripts)
-    practice = _practice.start(os.getpid())
+    practice = practice_cluster.start(os.getpid())
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.chdir(folder):
-        env = practice.environment(_slurm.clean_environment())
+        env = practice.environment(slurm.clean_environment())
         for _ in range(rounds):
             for name in order:
                 timings[name].append(timed(name, scripts[name], env, practice.keeper))
@@ -107,7 +107,7 @@ def run_rounds(scripts: Mapping[str, str], rounds: int) -> dict[str, list[Timing
 
 def main(rounds: int) -> int:
     os.environ["HF_HUB_OFFLINE"] = "1"
-    arguments = shlex.join([hub.SMALL_MODEL, *vllm.cpu_options().flags()])
+    arguments = shlex.join([hub.SMALL_MODEL, *engine_options.cpu_options().flags()])
     scripts = {
         "by hand": BY_HAND.format(arguments=arguments),
         "serve.sbatch": cluster.script(hub.SMALL_MODEL, "practice", nodes=2),

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shardlab._course import course_copy
+from shardlab.teaching import course_copy
 from shardlab_dev import running
 
 

@@ -91,7 +91,7 @@ def unavailable():
 @pytest.fixture(scope="session")
 def vllm_installed(unavailable):
     """The folder of the CPU build's programs."""
-    from shardlab._knowledge import hardware
+    from shardlab import hardware
 
     folders = hardware.vllm_folders()
     if "cpu" not in folders:
@@ -123,9 +123,9 @@ def stand_in_env():
 
 def write_config(model, folder):
     """Write a built-in model's config.json, with the keys that vLLM needs as well."""
-    from shardlab._knowledge.models import _catalogue
+    from shardlab.models import built_in
 
-    config = _catalogue.CONFIGS[model] | {"architectures": ["LlamaForCausalLM"]}
+    config = built_in.CONFIGS[model] | {"architectures": ["LlamaForCausalLM"]}
     if config.get("quantization_config", {}).get("quant_method") == "fbgemm_fp8":
         scale = {"activation_scale_ub": 1200.0}
         config["quantization_config"] = config["quantization_config"] | scale
@@ -173,23 +173,23 @@ def use_own_job_ids(cluster, worker_number):
 
     All clusters share /tmp, where tests look for a job's folder by the job's id.
     """
-    from shardlab._tools.cluster import _slurm
+    from shardlab.cluster import slurm
 
     range_number = 1 + worker_number % SPARE_JOB_ID_RANGES
     first_id = range_number * JOB_IDS_PER_RANGE + int(time.time()) % JOB_IDS_PER_RANGE
     with (cluster.folder / "slurm.conf").open("a") as config:
         config.write(f"FirstJobId={first_id}\n")
-    _slurm.call([str(cluster.commands / "scontrol"), "reconfigure"], _slurm.clean_environment())
+    slurm.call([str(cluster.commands / "scontrol"), "reconfigure"], slurm.clean_environment())
 
 
 @pytest.fixture(scope="module")
 def practice(unavailable, worker_id):
     """A practice cluster for the tests of one file."""
     from shardlab import ShardlabError
-    from shardlab._tools.cluster import _practice
+    from shardlab.cluster import practice_cluster
 
     try:
-        cluster = _practice.start(os.getpid())
+        cluster = practice_cluster.start(os.getpid())
     except ShardlabError as error:
         unavailable(str(error))
     if worker_id != "master":
@@ -201,9 +201,9 @@ def practice(unavailable, worker_id):
 @pytest.fixture
 def practice_env(practice):
     """Variables under which Slurm's commands are those of the practice cluster."""
-    from shardlab._tools.cluster import _slurm
+    from shardlab.cluster import slurm
 
-    return _slurm.clean_environment() | {"PATH": f"{practice.commands}:{os.environ['PATH']}"}
+    return slurm.clean_environment() | {"PATH": f"{practice.commands}:{os.environ['PATH']}"}
 
 
 @pytest.fixture

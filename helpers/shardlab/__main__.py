@@ -1,5 +1,5 @@
 """`python -m shardlab` runs the `shardlab` command."""
 
-from shardlab._cli import main
+from shardlab.cli import main
 
 raise SystemExit(main())

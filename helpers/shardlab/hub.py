@@ -1,6 +1,68 @@
-"""Models on the Hugging Face Hub: fetching them once, and finding them again."""
+"""Models on the Hugging Face Hub: which ones the lessons use, and fetching them once."""
 
-from shardlab._knowledge.models.files import fetch
-from shardlab._knowledge.models.of_lessons import GPU_MODEL, SMALL_MODEL, VISION_MODEL, larger_model
+import os
+from pathlib import Path
 
-__all__ = ["GPU_MODEL", "SMALL_MODEL", "VISION_MODEL", "fetch", "larger_model"]
+from shardlab import InputError, models
+from shardlab.models import files, hub_client
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPU_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+EXPERT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 2.5 GiB, for lesson 12 alone
+SPLIT_MODEL = "distilbert/distilgpt2"  # it allows TP 2, for lesson 13 alone
+
+
+def larger_model(site: str | None = None) -> str:
+    """The lessons' model on GPUs: SHARDLAB_MODEL, else the site's `lesson_model`, else ours."""
+    from shardlab import sites
+
+    return os.environ.get("SHARDLAB_MODEL") or sites.chosen(site).lesson_model or GPU_MODEL
+
+
+def needed(on_gpu: bool, site: str | None = None) -> list[str]:
+    """The models that set-up fetches. On a CPU, lessons use a larger one only if told to."""
+    names = [SMALL_MODEL, VISION_MODEL]
+    if on_gpu or os.environ.get("SHARDLAB_MODEL"):
+        names.append(larger_model(site))
+    return list(dict.fromkeys(names))
+
+
+def for_a_class(site: str | None = None) -> list[str]:
+    """Every model that any lesson loads, since a class's nodes may have no network."""
+    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL]
+
+
+def _download(hub_id: str, cache: Path | None, revision: str | None) -> Path:
+    folder = hub_client.download(hub_id, cache, revision)
+    missing = files.missing_file(folder)
+    if missing is None:
+        return folder
+    with hub_client.explained(hub_id, cache, revision):
+        if not hub_client.reachable():  # the library has returned what an earlier download left
+            raise ConnectionError
+    name = hub_client.label(hub_id, revision)
+    if missing == "model.safetensors":
+        raise InputError(f"{name} has no safetensors weights. Choose a repository that has.")
+    raise InputError(f"{name} has no {missing}. Choose a repository with the whole model.")
+
+
+def fetch(model: str, cache: Path | None = None, revision: str | None = None) -> Path:
+    """The folder that holds `model`, which is downloaded first if the cache lacks any of it.
+
+    `model` is a Hub id, a built-in name or a path. `cache` is by default the usual one.
+    `revision` is a branch, a tag or a commit. One that is cached needs no network.
+    """
+    resolved = models.resolve(model, revision)
+    if resolved.folder:
+        return resolved.folder
+    if resolved.hub_id is None:
+        raise resolved.not_found()
+    try:
+        with hub_client.explained(resolved.hub_id, cache, revision):
+            folder = files.whole_copy(resolved.hub_id, cache, revision=revision)
+        return folder or _download(resolved.hub_id, cache, revision)
+    except InputError as error:
+        if resolved.lacks_owner and not hub_client.lacks_revision(error):
+            raise resolved.not_found() from error
+        raise

@@ -17,11 +17,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardlab._knowledge import models, planner, vllm
+from shardlab import memory, models
+from shardlab.memory import estimate, workloads
+from shardlab.memory.load import Load
+from shardlab.memory.speed import Constants, of
+from shardlab.memory.work import Work
+from shardlab.vllm import engine_options
 
 Numbers = NDArray[np.float64]
 
-START = planner.Constants(0.8, 0.8, 0.5, 0.5, 0.5, 0.8, 50, 10, 10)
+START = Constants(0.8, 0.8, 0.5, 0.5, 0.5, 0.8, 50, 10, 10)
 RANGE_HOLDS = 0.85
 _STEPS = 60
 _NUDGE = 1e-4
@@ -32,13 +37,13 @@ _SOURCE_POWER = 0.5  # a source of n runs counts as the square root of n
 @dataclass(frozen=True)
 class Run:
     source: str
-    work: planner.Work
+    work: Work
     tokens_per_s: float | None
     tpot_ms: float | None  # compared only where the throughput is not published
 
-    def log_ratio(self, constants: planner.Constants) -> float:
+    def log_ratio(self, constants: Constants) -> float:
         """Above 0 if the estimate is faster than the run."""
-        speed = planner.speed_of(self.work, constants)
+        speed = of(self.work, constants)
         if self.tokens_per_s:
             return math.log(speed.tokens_per_s / self.tokens_per_s)
         assert self.tpot_ms
@@ -49,8 +54,8 @@ def _run(record: dict[str, Any], folders: Sequence[Path]) -> Run:
     model = next(
         folder / record["model"] for folder in folders if (folder / record["model"]).is_dir()
     )
-    load = planner.Load(record["input_tokens"], record["output_tokens"], record["concurrency"])
-    options = vllm.options_from_user(
+    load = Load(record["input_tokens"], record["output_tokens"], record["concurrency"])
+    options = engine_options.options_from_user(
         max_model_len=load.tokens,
         quantization=record["quantization"],
         kv_cache_dtype=record["kv_cache_dtype"] or "auto",
@@ -58,10 +63,10 @@ def _run(record: dict[str, Any], folders: Sequence[Path]) -> Run:
     )
     tp, pp = record["tp"], record["pp"]
     gpus_per_node = tp * pp // (record["nodes"] or 1)
-    gpu = planner.gpu(record["gpu"])
-    scenario = planner.workload(models.resolve(model), gpu, options, gpus_per_node).scenario
+    gpu = memory.gpu(record["gpu"])
+    scenario = workloads.workload(models.resolve(model), gpu, options, gpus_per_node).scenario
     assert scenario
-    work = planner.work_of(scenario, tp, pp, load)
+    work = estimate.work_of(scenario, tp, pp, load)
     observed = record["observed"]
     return Run(record["group"], work, observed["output_tokens_per_s"], observed["tpot_ms"])
 
@@ -85,16 +90,16 @@ def _least_squares(errors: Callable[[Numbers], Numbers], start: Numbers) -> Numb
     return point
 
 
-def fit(runs: Sequence[Run]) -> planner.Constants:
+def fit(runs: Sequence[Run]) -> Constants:
     sizes = Counter(run.source for run in runs)
     weights = np.array([sizes[run.source] ** (_SOURCE_POWER - 1) for run in runs])
 
     def errors(logarithms: Numbers) -> Numbers:
-        constants = planner.Constants(*np.exp(logarithms).tolist())
+        constants = Constants(*np.exp(logarithms).tolist())
         ratios = np.array([run.log_ratio(constants) for run in runs])
         return np.asarray(ratios * np.sqrt(weights / np.hypot(ratios, _SMALL_ERROR)))
 
-    return planner.Constants(*np.exp(_least_squares(errors, np.log(START))).tolist())
+    return Constants(*np.exp(_least_squares(errors, np.log(START))).tolist())
 
 
 def ratios_if_unseen(runs: Sequence[Run]) -> dict[str, Numbers]:

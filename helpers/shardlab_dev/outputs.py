@@ -10,10 +10,9 @@ from typing import Any
 
 import nbformat
 
-from shardlab._basics.paths import COURSE
-from shardlab._course import course_copy
-
-from . import running
+from shardlab.plumbing.paths import COURSE
+from shardlab.teaching import course_copy
+from shardlab_dev import running
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")

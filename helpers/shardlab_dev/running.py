@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from shardlab._basics.units import GIB
-from shardlab._course import course_copy
+from shardlab.plumbing.units import GIB
+from shardlab.teaching import course_copy
 
 LESSONS = course_copy.lessons()
 MARK = "SHARDLAB_RUN"  # a variable that every process of one run inherits

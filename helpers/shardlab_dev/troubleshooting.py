@@ -6,7 +6,7 @@
 import re
 import sys
 
-from shardlab._knowledge.diagnosis import KINDS, Entry, entries
+from shardlab.diagnosis.catalogue import KINDS, Entry, entries
 from shardlab_dev.site import markdown
 
 # An underscore inside a word is not markup, so it needs no backslash.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._basics.paths import private_folder
-from shardlab._cli import main
-from shardlab._tools.batch import _server
+from shardlab.batch.engines.server import server_engine
+from shardlab.cli import main
+from shardlab.plumbing.paths import private_folder
 
 
 class EchoHandler(http.server.BaseHTTPRequestHandler):
@@ -102,7 +102,7 @@ def serving(server_class, address):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_server, "FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr(server_engine, "FIRST_WAIT_S", 0.001)
     folder = private_folder()
     with serving(socketserver.ThreadingUnixStreamServer, str(folder / "api.sock")) as running:
         yield running

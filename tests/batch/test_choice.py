@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from shardlab._knowledge import models, planner
-from shardlab._tools.batch import _choice, _duration, _run
-from shardlab._tools.batch._options import Options
+from shardlab import batch, memory, models
+from shardlab.batch.engines import choice as engines_choice
+from shardlab.batch.engines import duration
+from shardlab.batch.options import Options
 from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in
 
 H100 = Inventory(
     16, 128, (Gpu("0", "NVIDIA H100 80GB HBM3", 79.2, 78.7, 9.0),), vllm_builds=("cuda",)
@@ -18,20 +20,20 @@ CPU = Inventory(2, 24, cpu_native_bf16=True)
 @pytest.fixture
 def situation(tmp_path):
     def make(rows, machine=H100, model="Llama-3.1-8B", config=None, row=None, **given):
-        config = models.built_in_config(models.resolve(model).name) | (config or {})
+        config = built_in.built_in_config(models.resolve(model).name) | (config or {})
         (tmp_path / "config.json").write_text(json.dumps(config))
         lines = (json.dumps({"prompt": f"{n} {'word ' * 100}"} | (row or {})) for n in range(rows))
         (tmp_path / "in.jsonl").write_text("\n".join(lines))
         options = Options(model=tmp_path, **given)
-        with _run.opened(tmp_path / "in.jsonl", tmp_path / "out.csv", options, print) as task:
-            needs = _choice.needs_of(task)
-        return _choice.Situation(options, models.resolve(tmp_path), needs, lambda: machine)
+        with batch.opened(tmp_path / "in.jsonl", tmp_path / "out.csv", options, print) as task:
+            needs = engines_choice.needs_of(task)
+        return engines_choice.Situation(options, models.resolve(tmp_path), needs, lambda: machine)
 
     return make
 
 
 def chosen(situation):
-    choice = _choice.choose(situation, begun_with=None)
+    choice = engines_choice.choose(situation, begun_with=None)
     (replica,) = situation.placement(
         choice.engine, situation.options.limit or situation.options.pilot
     ).replicas
@@ -69,7 +71,7 @@ def test_the_engine_and_whether_vllm_compiles(situation, rows, options, expected
     ],
 )
 def test_vllm_is_not_chosen_where_it_may_not_run(situation, changes, reason):
-    choice = _choice.choose(situation(2000, **changes), begun_with=None)
+    choice = engines_choice.choose(situation(2000, **changes), begun_with=None)
     assert (choice.engine, reason in choice.reason) == ("transformers", True), choice.reason
 
 
@@ -82,10 +84,10 @@ def test_on_a_cpu_vllm_gets_only_the_files_that_pay_for_its_start(situation):
 def test_the_estimate_is_that_of_the_runs_on_an_h100(situation):
     """2,000 rows took 74 s with transformers and 100 s with vLLM, with a model of 7 billion."""
     shape = situation(1, config={"vocab_size": 49152, "tie_word_embeddings": True}).shape
-    work = _duration.Work(2000, 271_602, 203_000, 256)
-    gpu = planner.gpu("H100")
-    for engine, measured_s in ((_duration.TRANSFORMERS_ON_GPU, 74), (_duration.VLLM_ON_GPU, 100)):
-        estimate_s = _duration.on_gpus(work, engine, shape, gpu, tp=1, cache_tokens=450_000)
+    work = duration.Work(2000, 271_602, 203_000, 256)
+    gpu = memory.gpu("H100")
+    for engine, measured_s in ((duration.TRANSFORMERS_ON_GPU, 74), (duration.VLLM_ON_GPU, 100)):
+        estimate_s = duration.on_gpus(work, engine, shape, gpu, tp=1, cache_tokens=450_000)
         assert estimate_s == pytest.approx(measured_s, abs=2)
 
 

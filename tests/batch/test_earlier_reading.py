@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardlab._tools.batch import _input
-from shardlab._tools.batch._options import Options
+from shardlab.batch.options import Options
+from shardlab.batch.read import input_file
 
 DAY = datetime.date(2026, 1, 2)
 SURVEY = "Respondent ID,text\n,Open-Ended Response\n7,Calm\nRespondent ID,text\n"
@@ -66,7 +66,7 @@ def test_the_digest_of_reader_2(tmp_path, name):
     path = tmp_path / name
     save(path, content)
     options = Options(model="m", **given)
-    with _input.read(path, options, print, as_reader_2=True) as earlier:
+    with input_file.read(path, options, print, as_reader_2=True) as earlier:
         assert earlier.digest.startswith(DIGESTS[name])
-    with _input.read(path, options, print) as current:
+    with input_file.read(path, options, print) as current:
         assert (current.digest == earlier.digest) == is_the_same

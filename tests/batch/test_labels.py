@@ -15,19 +15,16 @@ import torch
 import transformers
 
 from shardlab import InputError, batch, hub, serving
-from shardlab._knowledge import vllm
-from shardlab._tools.batch import (
-    _attention,
-    _labels,
-    _server_labels,
-    _spellings,
-    _tokens,
-    _transformers,
-)
-from shardlab._tools.batch._layout import Replica
-from shardlab._tools.batch._options import Options
-from shardlab._tools.batch._request import Request
-from shardlab._tools.batch._vocabulary import Vocabulary
+from shardlab.batch import tokens
+from shardlab.batch.engines.layout import Replica
+from shardlab.batch.engines.server import server_labels
+from shardlab.batch.engines.transformers import attention, transformers_engine
+from shardlab.batch.labels import labelling
+from shardlab.batch.labels import spellings as labels_spellings
+from shardlab.batch.options import Options
+from shardlab.batch.request import Request
+from shardlab.batch.vocabulary import Vocabulary
+from shardlab.vllm import engine_options, variables
 
 QUESTIONS = [f"Is {digit} even{'?' * (1 + digit % 3)}" for digit in range(6)]
 # Two labels begin alike, one is the start of another, and most have several tokens.
@@ -163,7 +160,8 @@ def in_this_process(folder, prompts=QUESTIONS, max_tokens=20, thinking=None, **s
     )
     replica = Replica("transformers", str(folder), "float32", thinking=thinking, **settings)
     return sorted(
-        _transformers.answers(replica, requests, print, print), key=lambda answer: answer["row"]
+        transformers_engine.answers(replica, requests, print, print),
+        key=lambda answer: answer["row"],
     )
 
 
@@ -173,7 +171,7 @@ def test_transformers_gives_the_calculated_probabilities(
     thinker, expected, thinking, has_our_cache, monkeypatch
 ):
     if not has_our_cache:
-        monkeypatch.setattr(_attention, "SUITED", set())
+        monkeypatch.setattr(attention, "SUITED", set())
     rows = in_this_process(thinker, thinking=thinking, choices=LABELS, batch_tokens=90)
     check_labels(rows, expected, thinking)
 
@@ -205,21 +203,21 @@ def test_a_row_that_is_too_long_is_answered_with_a_longer_context(thinker, choic
 
 
 def test_one_branch_at_a_time_gives_the_same_with_fewer_reads_for_a_sure_model(thinker):
-    vocabulary = _tokens.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
+    vocabulary = tokens.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
     labels = [f"{number:03}" for number in range(300)]
     favourite = tuple(vocabulary.encode("123"))
 
     def answer(keeps_cache):
-        steps = _labels.Labeller(vocabulary, labels, None, None, keeps_cache).steps(
+        steps = labelling.Labeller(vocabulary, labels, None, None, keeps_cache).steps(
             Request(0, "", {"temperature": 0}), [5], continues_text=False
         )
         reads = 0
-        step = _labels.advance(0, steps)
-        while isinstance(step, _labels.Read):
+        step = labelling.advance(0, steps)
+        while isinstance(step, labelling.Read):
             reads += 1
             paths = [(*path, token) for path, tokens in step.branches.items() for token in tokens]
             logprobs = {path: -0.1 if path == favourite[: len(path)] else -16 for path in paths}
-            step = _labels.advance(0, steps, logprobs)
+            step = labelling.advance(0, steps, logprobs)
         return step["probabilities"], reads
 
     (whole, _), (pruned, reads) = answer(True), answer(False)
@@ -291,7 +289,7 @@ def test_a_label_counts_its_usual_spellings_unless_the_list_tells_them_apart():
 def test_the_spellings_of_a_label(choices, expected):
     letters = Vocabulary(lambda text: list(map(ord, text)), None, None)
     labels = Options(model="m", choices=f"{choices},other").labels
-    label_of = _spellings.usual(letters, labels).label_of
+    label_of = labels_spellings.usual(letters, labels).label_of
     found = {"".join(map(chr, path)) for path, label in label_of.items() if label == 0}
     assert found == expected | {f" {text}" for text in expected}
 
@@ -299,7 +297,7 @@ def test_the_spellings_of_a_label(choices, expected):
 def test_labels_that_differ_only_in_a_leading_space_stay_apart():
     letters = Vocabulary(lambda text: list(map(ord, text)), None, None)
     labels = Options(model="m", choices='a," a", b').labels
-    label_of = _spellings.usual(letters, labels).label_of
+    label_of = labels_spellings.usual(letters, labels).label_of
     found = {"".join(map(chr, path)): labels[label] for path, label in label_of.items()}
     assert found == {"a": "a", "A": "a", " a": " a", " A": " a"} | dict.fromkeys(
         ["b", "B", " b", " B"], "b"
@@ -309,7 +307,7 @@ def test_labels_that_differ_only_in_a_leading_space_stay_apart():
 @pytest.mark.parametrize("limit", [{"top_k": 2}, {"top_p": 0.7}])
 def test_top_k_and_top_p_limit_the_labels_that_are_sampled(limit):
     options = ({"temperature": 1, "seed": seed} | limit for seed in range(100))
-    assert {_labels._pick([0.2, 0.5, 0.3], one) for one in options} == {1, 2}
+    assert {labelling._pick([0.2, 0.5, 0.3], one) for one in options} == {1, 2}
 
 
 @pytest.fixture
@@ -362,13 +360,13 @@ def test_a_vllm_server_gives_the_calculated_probabilities(
     thinker, expected, answer_file, vllm_installed, monkeypatch
 ):
     flags = [
-        *vllm.cpu_options().flags(),
+        *engine_options.cpu_options().flags(),
         "--dtype=float32",
         "--max-model-len=256",
         "--reasoning-parser=qwen3",
     ]
     command = [vllm_installed / "vllm", "serve", thinker, *flags, "--uds", serving.new_socket()]
-    server = serving.start(command, vllm.local_variables(), log="vllm.log")
+    server = serving.start(command, variables.local_variables(), log="vllm.log")
     try:
         server.wait_until_ready()
         for thinking in ("on", "off", None):
@@ -385,13 +383,13 @@ def test_a_vllm_server_gives_the_calculated_probabilities(
         )
 
         # An older vLLM ignores logprob_token_ids.
-        likeliest = _server_labels.ServerLabeller._likeliest
+        likeliest = server_labels.ServerLabeller._likeliest
 
         def as_if_older(self, prompt, wanted):
             return likeliest(self, prompt, {} if "logprob_token_ids" in wanted else wanted)
 
-        monkeypatch.setattr(_server_labels.ServerLabeller, "_likeliest", as_if_older)
-        monkeypatch.setattr(_server_labels, "_TOP_LOGPROBS", 1)
+        monkeypatch.setattr(server_labels.ServerLabeller, "_likeliest", as_if_older)
+        monkeypatch.setattr(server_labels, "_TOP_LOGPROBS", 1)
         check_labels(
             answer_file(server=server.socket, choices=LABELS, thinking="off"), expected, "off"
         )

@@ -4,25 +4,22 @@ import json
 
 import pytest
 
-from shardlab import InputError
-from shardlab._knowledge import models
-from shardlab._knowledge.models import _catalogue
-from shardlab._tools.batch import _layout
-from shardlab._tools.batch._options import Options
+from shardlab import InputError, models
+from shardlab.batch.engines import layout
+from shardlab.batch.options import Options
 from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in
 
 
 @pytest.fixture
 def lay_out(tmp_path):
     def go(model, *free_gib, capability=8.0, **options):
-        (tmp_path / "config.json").write_text(
-            json.dumps(_catalogue.CONFIGS[_catalogue.lookup(model)])
-        )
+        (tmp_path / "config.json").write_text(json.dumps(built_in.CONFIGS[built_in.lookup(model)]))
         gpus = tuple(
             Gpu(f"GPU-{i}", "A100", 39.5, free, capability) for i, free in enumerate(free_gib)
         )
         options = Options(model=model, **{"engine": "transformers"} | options)
-        return _layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus)).replicas
+        return layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus)).replicas
 
     return go
 
@@ -71,7 +68,7 @@ def test_an_impossible_layout(lay_out, options, cause):
 def test_a_gpu_that_torch_cannot_use_is_not_left_idle(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(InputError, match="would idle"):
-        _layout.place(
+        layout.place(
             Options(model="m"), models.resolve(tmp_path), Inventory(16, 64, nvidia_driver=True)
         )
 
@@ -117,7 +114,7 @@ def test_a_model_that_the_planner_cannot_count_is_placed_by_the_size_of_its_file
         sparse.truncate(40 * 2**30)
     gpus = tuple(Gpu(str(index), "A100", 39.5, 39, 8.0) for index in range(4))
     options = Options(model=tmp_path, engine="vllm")
-    placement = _layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus))
+    placement = layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus))
     assert [replica.gpus for replica in placement.replicas] == [("0", "1"), ("2", "3")]
 
 

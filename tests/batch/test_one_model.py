@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import InputError, ShardlabError, batch
-from shardlab._knowledge import hardware, models
-from shardlab._tools.batch import _choice, _replicas
-from shardlab._tools.batch._request import answered
+from shardlab import InputError, ShardlabError, batch, hardware, memory
+from shardlab.batch.engines import choice
+from shardlab.batch.engines import replicas as engines_replicas
+from shardlab.batch.request import answered
 from shardlab.hardware import Inventory
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -176,12 +176,12 @@ def cache(monkeypatch):
     def answers(replicas, requests, log, notify, on_ready):
         (replica,) = replicas
         if replica.engine == "vllm" and Path("broken").exists():
-            raise _replicas.EngineStopped("No C compiler")
+            raise engines_replicas.EngineStopped("No C compiler")
         on_ready({"software": [f"{replica.engine} 1.0"], "number_type": replica.dtype})
         text = f"{Path(replica.folder).name} {replica.engine} {replica.dtype}"
         yield from (answered(request.row, text, "stop", 1, 1) for request in requests)
 
-    monkeypatch.setattr(_replicas, "answers", answers)
+    monkeypatch.setattr(engines_replicas, "answers", answers)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return repository
 
@@ -224,9 +224,9 @@ def test_transformers_takes_over_if_a_vllm_that_nobody_asked_for_does_not_start(
     Path("broken").touch()
     with pytest.raises(ShardlabError, match="No C compiler"):
         batch.run("in.txt", "out.jsonl", model="owner/model", engine="vllm")
-    monkeypatch.setattr(_choice.Situation, "obstacle_to_vllm", lambda self: None)
-    monkeypatch.setattr(_choice.Situation, "shape", models.describe("Qwen3-8B"))
-    monkeypatch.setattr(_choice.Situation, "seconds", lambda self, engine: engine != "vllm")
+    monkeypatch.setattr(choice.Situation, "obstacle_to_vllm", lambda self: None)
+    monkeypatch.setattr(choice.Situation, "shape", memory.describe("Qwen3-8B"))
+    monkeypatch.setattr(choice.Situation, "seconds", lambda self, engine: engine != "vllm")
     summary = batch.run("in.txt", "out.jsonl", model="owner/model", dtype="float32")
     assert responses() == {f"{OLD} transformers float32"}
     assert summary.methods.software == ("transformers 1.0",)

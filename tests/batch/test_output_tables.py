@@ -16,9 +16,11 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 from shardlab import InputError
-from shardlab._tools.batch import _input, _limits, _output, _output_columns
-from shardlab._tools.batch._options import Options
-from shardlab._tools.batch._output_columns import Columns, Result
+from shardlab.batch import limits
+from shardlab.batch.options import Options
+from shardlab.batch.read import input_file
+from shardlab.batch.write import output_columns, output_file
+from shardlab.batch.write.output_columns import Columns, Result
 
 TEXTS = [
     *("=1+1", "#N/A", "007", "1e5", "TRUE", "2026-01-02", "'a", "  a ", " ", "\n", "<&>", "😊"),
@@ -45,10 +47,10 @@ def rows_of(name):
 def write(name, record, answer, labels=()):
     save(record)
     output = Path(name)
-    with _input.read(Path("in.jsonl"), Options(model="m"), print) as source:
-        columns = Columns(source.columns, False, False, labels, _output.is_table(output))
+    with input_file.read(Path("in.jsonl"), Options(model="m"), print) as source:
+        columns = Columns(source.columns, False, False, labels, output_file.is_table(output))
         results = [Result(0, record, answer)]
-        return _output.write(output, output, columns, results.__iter__, source, print)
+        return output_file.write(output, output, columns, results.__iter__, source, print)
 
 
 def test_a_workbook_has_text_exactly_as_text(run):
@@ -121,7 +123,7 @@ def test_what_a_sheet_cannot_hold_has_a_way_out_that_keeps_the_answers(
     options = ["--template={text}{text}"]
     run(*options, source="in.jsonl", output="my out.xlsx")
     Path("my out.xlsx").unlink(missing_ok=True)
-    monkeypatch.setattr(_limits, "SHEET_ROWS", sheet_rows)
+    monkeypatch.setattr(limits, "SHEET_ROWS", sheet_rows)
     assert run(*options, source="in.jsonl", output="my out.xlsx") == 2
     assert cause in run.printed
     assert "Use my out-2.csv as the output" in run.printed
@@ -135,14 +137,14 @@ def test_what_a_sheet_cannot_hold_has_a_way_out_that_keeps_the_answers(
 def test_the_size_of_a_sheet_can_be_checked_before_any_work(tmp_path):
     sheet, table = tmp_path / "out.xlsx", tmp_path / "out.csv"
     fitting, long = (json.dumps({"note": "é" * size}).encode() for size in (32_767, 32_768))
-    _output.check_rows(sheet, 1_048_575)
-    _output.check_rows(table, 1_048_576)
-    _output.check_cells(sheet, [fitting])
-    _output.check_cells(table, [long])
+    output_file.check_rows(sheet, 1_048_575)
+    output_file.check_rows(table, 1_048_576)
+    output_file.check_cells(sheet, [fitting])
+    output_file.check_cells(table, [long])
     with pytest.raises(InputError, match="1,048,575 rows"):
-        _output.check_rows(sheet, 1_048_576)
+        output_file.check_rows(sheet, 1_048_576)
     with pytest.raises(InputError, match="'note' has over"):
-        _output.check_cells(sheet, [fitting, long])
+        output_file.check_cells(sheet, [fitting, long])
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,7 @@ def test_each_field_of_a_schema_has_a_column(run, output, expected):
 
 
 def test_fields_of_mixed_types_and_too_many_fields_lose_nothing(run, monkeypatch):
-    monkeypatch.setattr(_output_columns, "MAX_COLUMNS", 1)
+    monkeypatch.setattr(output_columns, "MAX_COLUMNS", 1)
     save({"prompt": '{"a": 1.5}'}, {"prompt": '{"a": true, "b": 2}'})
     assert run('--json-schema={"type": "object"}', source="in.jsonl", output="out.parquet") == 0
     assert [row["a"] for row in rows_of("out.parquet")] == ["1.5", "true"]

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardlab._tools.batch import _parquet, _parquet_output
+from shardlab.batch.read import parquet_files
+from shardlab.batch.write import parquet_output
 
 TABLE = pa.table(
     {
@@ -29,10 +30,10 @@ TABLE = pa.table(
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(_parquet, "FEW_ROWS", 2)
-    monkeypatch.setattr(_parquet, "ROWS_WITH_DICTIONARY", 2)
-    monkeypatch.setattr(_parquet_output, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(_parquet_output, "ROW_GROUP_BYTES", 100)
+    monkeypatch.setattr(parquet_files, "FEW_ROWS", 2)
+    monkeypatch.setattr(parquet_files, "ROWS_WITH_DICTIONARY", 2)
+    monkeypatch.setattr(parquet_output, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(parquet_output, "ROW_GROUP_BYTES", 100)
 
 
 @pytest.mark.parametrize(

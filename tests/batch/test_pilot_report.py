@@ -2,15 +2,15 @@
 
 import pytest
 
-from shardlab._tools.batch import _pilot
-from shardlab._tools.batch._pace import Pace
+from shardlab.batch import pilot
+from shardlab.batch.progress.pace import Pace
 
 
 def report(gpus=1, label_mass=0.9):
     """Ten rows of 36,000 took ten seconds, after a start of six minutes."""
     answers = 10 * [{"response": "yes", "finish_reason": "stop", "label_mass": label_mass}]
     pace = Pace(gpus=gpus, start_s=360, work_s=10, asked=10)
-    return str(_pilot.of(answers, 36_000, pace, ("yes", "no")))
+    return str(pilot.of(answers, 36_000, pace, ("yes", "no")))
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,11 @@ def test_the_cost_of_the_whole_file_and_of_a_start(gpus, cost):
     [(0.000042, "under 0.001"), (0.0042, "0.0042"), (4.24, "4.2"), (99.7, "100"), (1234, "1,234")],
 )
 def test_gpu_hours_are_never_in_scientific_notation(gpu_hours, text):
-    assert _pilot.gpu_hours_text(gpu_hours) == f"{text} GPU-hours"
+    assert pilot.gpu_hours_text(gpu_hours) == f"{text} GPU-hours"
 
 
 def test_one_gpu_hour_is_singular():
-    assert _pilot.gpu_hours_text(1.02) == "1 GPU-hour"
+    assert pilot.gpu_hours_text(1.02) == "1 GPU-hour"
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab._tools.batch import _input, _text
-from shardlab._tools.batch._options import Options
+from shardlab.batch.options import Options
+from shardlab.batch.read import input_file, text_files
 
 PROMPTS = ["A café, really?", 'Say "hi";\nthen stop']
 CSV = 'id,prompt\n1,"A café, really?"\n2,"Say ""hi"";\nthen stop"\n'
@@ -127,7 +127,7 @@ def test_a_mistyped_name_gets_the_nearest(run):
 
 
 def test_an_endless_line_is_refused(run, monkeypatch):
-    monkeypatch.setattr(_text, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
     Path("in.txt").write_text("a" * 200)
     assert run() == 2
     assert "line 1, is over" in run.printed
@@ -174,7 +174,7 @@ def test_whatever_the_csv_module_writes_is_read_back(
     path = tmp_path_factory.getbasetemp() / "written.csv"
     csv.writer(text, delimiter=separator).writerows([("id", "prompt"), *enumerate(prompts)])
     path.write_bytes(text.getvalue().encode(encoding))
-    with _input.read(path, Options(model="m"), print) as source:
+    with input_file.read(path, Options(model="m"), print) as source:
         assert [json.loads(line)["prompt"] for line in source.lines()] == prompts
 
 

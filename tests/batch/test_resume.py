@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._tools.batch import _locks
+from shardlab.batch.progress import locks
 
 PROMPTS = [f"row {number}" for number in range(60)]
 
@@ -96,7 +96,7 @@ def test_the_lock_holds_where_the_file_system_has_no_flock(run, halfway, monkeyp
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    monkeypatch.setattr(_locks, "LEASE_WAIT_S", 0.2)
+    monkeypatch.setattr(locks, "LEASE_WAIT_S", 0.2)
     assert run() == 2
     assert "Another run is writing" in run.printed
 

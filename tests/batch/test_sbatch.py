@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._tools.cluster import _slurm
+from shardlab.cluster import slurm
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +16,7 @@ def test_an_array_shares_the_rows_and_its_parts_merge(practice_env, server, root
     script = str(root / "slurm/batch.sbatch")
     arguments = ["my $(prompts).txt", "out.jsonl", "--server", server.server_address]
     command = ["sbatch", "--wait", "--array=1-3", script, *arguments]
-    _slurm.call(command, practice_env)
+    slurm.call(command, practice_env)
 
     lines = Path("out.jsonl").read_text().splitlines()
     assert [json.loads(line)["response"] for line in lines] == prompts

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from shardlab import batch
-from shardlab._cli import main
-from shardlab._tools.batch import _server
+from shardlab.batch.engines.server import server_engine
+from shardlab.cli import main
 
 
 def test_settings_reach_the_server_and_the_default_is_greedy(run, server):
@@ -131,7 +131,7 @@ def test_retry_after_is_obeyed(run, server, monkeypatch):
 
 def test_retry_after_may_be_a_date():
     reply = httpx.Response(503, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})
-    assert _server._asked_wait_s(reply) > 1e6
+    assert server_engine._asked_wait_s(reply) > 1e6
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._knowledge.models import of_lessons
+from shardlab import hub
 
 SLOW_GB_S = 25e6 / 8 / 1e9
 DONE = "STOPPED: the work is done."
@@ -232,9 +232,7 @@ def test_the_script_for_a_cluster_without_a_site_file(
 def test_the_whole_report_from_an_image_with_a_broken_torchcodec(report, site_file, cuda_12_image):
     small = {"INPUT": "64", "OUTPUT": "8", "USERS": "2"}
     options = ["--gpu=L4", "--dtype=float32"]
-    status, text = report(
-        site_file(**cuda_12_image), *options, model=of_lessons.SMALL_MODEL, **small
-    )
+    status, text = report(site_file(**cuda_12_image), *options, model=hub.SMALL_MODEL, **small)
     assert (status, text.splitlines()[-1]) == (0, DONE), text
     assert re.search(r"(?m)^All-reduce between nodes: [\d.]+ GB/s", text)
     assert re.search(r"2 at a time: [\d.]+ tokens a second. Estimate for L4: \d+ \(likely", text)

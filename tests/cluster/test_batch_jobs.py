@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import cluster, hub
-from shardlab._cli import main
+from shardlab.cli import main
 
 PROMPTS = [f"row {number}" for number in range(30)]
 TEMPLATE = "-$(touch ran) `a` \"b\" 'c' \\d\n#SBATCH {prompt}"

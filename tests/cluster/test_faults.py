@@ -7,14 +7,14 @@ from pathlib import Path
 import httpx
 import pytest
 
-from shardlab._tools.cluster import _log
+from shardlab.cluster import job_log
 from shardlab_dev import running
 
 pytestmark = pytest.mark.slow
 
 
 def cause(job):
-    return _log.ending_of(job.log).state.cause
+    return job_log.ending_of(job.log).state.cause
 
 
 def ask(job):

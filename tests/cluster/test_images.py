@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from shardlab import chat, cluster, hub
-from shardlab._knowledge import vllm
 from shardlab.diagnosis import explain_text
+from shardlab.vllm import releases
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ def test_a_broken_torchcodec_stops_vllm_but_not_fetch(cuda_12_image, site_file, 
 
 @pytest.mark.full
 def test_the_manifests_launcher_and_explains_advice_cure_it(cuda_12_image, in_bash):
-    launched = [*vllm.launcher(vllm.image()), *IMPORT_VLLM]
+    launched = [*releases.launcher(releases.image()), *IMPORT_VLLM]
     done = in_bash(in_image(cuda_12_image, launched, f"--bind={Path.cwd()}:/dev/shm"))
     assert done.returncode == 0, done.stderr
 

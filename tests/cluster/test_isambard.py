@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._knowledge import sites
+from shardlab import sites
 
 pytestmark = [pytest.mark.slow, pytest.mark.full]
 

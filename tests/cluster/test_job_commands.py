@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._cli import main
-from shardlab._knowledge.models import _catalogue, _model
+from shardlab import models
+from shardlab.cli import main
+from shardlab.models import built_in
 
 
 @pytest.fixture(autouse=True)
@@ -17,16 +18,16 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", [["script"], ["serve", "--dry-run"]])
 def test_the_model_is_described_once(command, monkeypatch):
     Path("model").mkdir()
-    config = _catalogue.CONFIGS[_catalogue.lookup("Qwen3-8B")]
+    config = built_in.CONFIGS[built_in.lookup("Qwen3-8B")]
     Path("model/config.json").write_text(json.dumps(config))
-    read_config = _model._read_config
+    read_config = models._read_config
     paths_read = []
 
     def counting(path):
         paths_read.append(path)
         return read_config(path)
 
-    monkeypatch.setattr(_model, "_read_config", counting)
+    monkeypatch.setattr(models, "_read_config", counting)
     assert main([*command, "model", "--site", "meluxina", "--replicas", "2"]) == 0
     assert len(paths_read) == 1
 

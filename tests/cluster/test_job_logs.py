@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, ShardlabError, cluster
-from shardlab._tools.cluster import _log, _slurm, ending, reaching, servers
-from shardlab._tools.cluster._states import Ended
+from shardlab.cluster import job_log, reaching, servers
+from shardlab.cluster import slurm as cluster_slurm
+from shardlab.cluster.job_progress import ending
+from shardlab.cluster.states import Ended
 
 RELEASED_LOGS = Path(__file__).with_name("released") / "logs"
 READY = {
@@ -57,7 +59,7 @@ def slurm(monkeypatch):
             return self.answers[0]
 
     fake = Slurm()
-    monkeypatch.setattr(_slurm, "call", fake.call)
+    monkeypatch.setattr(cluster_slurm, "call", fake.call)
     return fake
 
 
@@ -106,13 +108,13 @@ def test_other_lines_and_half_a_line_are_no_state(job, text):
 
 def test_each_line_is_read_once_and_none_after_ready(job, monkeypatch):
     lines_read = []
-    take = _log.StartUp._take
+    take = job_log.StartUp._take
 
     def counting(start_up, line):
         lines_read.append(line)
         take(start_up, line)
 
-    monkeypatch.setattr(_log.StartUp, "_take", counting)
+    monkeypatch.setattr(job_log.StartUp, "_take", counting)
     ready = state_line(READY)
     job.log.write_text(f"one\ntwo\n{ready[:20]}")
     job._start_up.update()
@@ -127,7 +129,7 @@ def test_the_cause_of_an_end_is_the_state_lines_whatever_the_sentence(job):
     for cause, explained in (("rank-ended", True), ("network", False)):
         failed = state_line({"state": "failed", "cause": cause})
         job.log.write_text(f"{state_line(READY)}{memory_error}{failed}FAILED: other words\n")
-        assert _log.ending_of(job.log).state == Ended(cause)
+        assert job_log.ending_of(job.log).state == Ended(cause)
         assert ending(job.log).startswith("FAILED: other words\n")
         assert ("\nFix: " in ending(job.log)) == explained
 
@@ -204,5 +206,5 @@ def test_an_edited_released_script_without_a_tunnel_still_gives_its_socket(job):
 )
 def test_a_released_log_gives_the_cause_of_its_end(name, cause):
     log = RELEASED_LOGS / f"{name}.txt"
-    assert _log.ending_of(log).state == Ended(cause)
+    assert job_log.ending_of(log).state == Ended(cause)
     assert ending(log).splitlines()[0] == log.read_text().splitlines()[-1]

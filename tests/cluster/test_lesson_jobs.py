@@ -15,13 +15,12 @@ import pytest
 from huggingface_hub import constants
 from jupyter_client.manager import start_new_kernel
 
-from shardlab import InputError, ShardlabError, cluster, hub, memory
-from shardlab._cli import main
-from shardlab._course import course_copy, sbatch_command, script_copies
-from shardlab._course.settings import choose
-from shardlab._knowledge import hardware
-from shardlab._knowledge.models import files
-from shardlab._tools.cluster import _slurm, submitting
+from shardlab import InputError, ShardlabError, cluster, hardware, hub, memory
+from shardlab.cli import main
+from shardlab.cluster import sbatch_command, script_copies, slurm, submitting
+from shardlab.models import files
+from shardlab.settings import choose
+from shardlab.teaching import course_copy
 
 MODEL = hub.GPU_MODEL
 RELEASED = Path(__file__).with_name("released")
@@ -349,7 +348,7 @@ def test_gpus_are_asked_for_with_gres(options, expected):
 def test_a_folder_of_models_that_only_a_job_can_name_is_left_to_the_job(tmp_path, monkeypatch):
     (tmp_path / "class.toml").write_text('models = "$ONLY_IN_A_JOB/models"')
     monkeypatch.setenv("SHARDLAB_SITE", str(tmp_path / "class.toml"))
-    assert "SHARED_MODELS" not in submitting.job_environment(_slurm.clean_environment())
+    assert "SHARED_MODELS" not in submitting.job_environment(slurm.clean_environment())
 
 
 SUBMIT_A_SERVER = """

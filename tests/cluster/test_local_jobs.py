@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, cluster
-from shardlab._course.local_jobs import LocalJob
+from shardlab.cluster.local_jobs import LocalJob
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from shardlab import ShardlabError
-from shardlab._tools.cluster import _practice
+from shardlab.cluster import practice_cluster
 from shardlab_dev import running
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ fi
 """
 KERNEL = """
 import os
-from shardlab._tools.cluster import start_practice
+from shardlab.cluster.practice_cluster import start as start_practice
 
 print(start_practice(os.getpid()).folder, flush=True)
 input()
@@ -40,7 +40,7 @@ input()
 @pytest.fixture
 def env(tmp_path, unavailable, eventually):
     try:
-        _practice.start(os.getpid()).stop()
+        practice_cluster.start(os.getpid()).stop()
     except ShardlabError as error:
         unavailable(str(error))
     mark = uuid.uuid4().hex
@@ -65,7 +65,7 @@ def test_one_command_starts_two_separate_nodes_and_one_ends_them(env, prefix, tm
     networks = {first.split()[1], second.split()[1], str(Path("/proc/self/ns/net").readlink())}
     assert len(networks) == 3
     assert "has stopped" in stopped
-    if shutil.which("sshd", path=_practice._search_path()):
+    if shutil.which("sshd", path=practice_cluster._search_path()):
         assert (tmp_path / "ssh.txt").read_text().startswith("SSH-2.0")
     assert set(psutil.net_if_addrs()) == interfaces
 
@@ -88,4 +88,4 @@ def test_forbidden_namespaces_are_explained(env, tmp_path, monkeypatch):
     (tmp_path / "unshare").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(ShardlabError, match="forbids new namespaces"):
-        _practice.start(os.getpid())
+        practice_cluster.start(os.getpid())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import cluster, serving
-from shardlab._tools.cluster import detached_practice
+from shardlab.cluster import detached_practice
 
 pytestmark = pytest.mark.slow
 CURL = ["curl", "-sS", "--noproxy", "*", "--max-time", "20"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import ShardlabError, hub
-from shardlab._tools.cluster import servers
+from shardlab.cluster import servers
 from shardlab.diagnosis import explain
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ import nbformat
 import pytest
 
 from shardlab import cluster
-from shardlab._tools.cluster import _slurm
+from shardlab.cluster import slurm
 from shardlab_dev import running
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_name_is_loopback")]
@@ -152,7 +152,7 @@ def test_the_long_script_counts_the_gpus_that_its_tasks_get(sbatch, exclusive, r
 
 
 def test_a_job_that_we_submit_gets_its_variables(practice_env, site_file, last_line):
-    env = _slurm.clean_environment(practice_env | {"SBATCH_EXPORT": "NONE", "MODEL": "kept"})
+    env = slurm.clean_environment(practice_env | {"SBATCH_EXPORT": "NONE", "MODEL": "kept"})
     Path("job.sbatch").write_text("#!/bin/bash\n#SBATCH -o serve-%j.log\nsrun printenv MODEL\n")
     job = cluster.Cluster("slurm", "", [], env).submit(["sbatch", "job.sbatch"])
     assert last_line(job) == "kept"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from shardlab import cluster
-from shardlab._tools.cluster import _log
+from shardlab.cluster import job_log
 from shardlab.diagnosis import explain
 from shardlab_dev import running
 
@@ -16,7 +16,7 @@ STUCK = {"STUCK_TIMEOUT_S": "6"}
 
 
 def cause(job):
-    return _log.ending_of(job.log).state.cause
+    return job_log.ending_of(job.log).state.cause
 
 
 def ask(job):

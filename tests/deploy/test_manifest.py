@@ -11,9 +11,10 @@ import pytest
 import yaml
 
 from shardlab import deploy, memory
-from shardlab._cli import main
-from shardlab._knowledge import vllm
-from shardlab._knowledge.models import _catalogue
+from shardlab.cli import main
+from shardlab.models import built_in
+from shardlab.vllm import releases
+from shardlab.vllm.releases import RELEASE
 
 SMALL, LARGE = "Llama-3.1-8B", "Llama-3.1-70B"
 LWS = {"LWS_LEADER_ADDRESS": "127.0.0.1", "LWS_WORKER_INDEX": "1"}
@@ -254,7 +255,7 @@ def test_the_quota_counts_every_gpu_at_the_maximum(capsys):
 def test_a_local_folder_is_planned_here_and_looked_for_on_the_pvc(tmp_path, containers):
     folder = tmp_path / "7B_Tuned"
     folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(_catalogue.CONFIGS["Qwen/Qwen3-8B"]))
+    (folder / "config.json").write_text(json.dumps(built_in.CONFIGS["Qwen/Qwen3-8B"]))
     assert (
         containers(folder / "config.json", "knative", gpu="H100")[0]["args"][0]
         == "/models/7B_Tuned"
@@ -300,18 +301,18 @@ def test_refusals(arguments, cause, capsys):
     )
 
 
-CUDA_12_IMAGE = f"mirror.example.org/{vllm.image()}"
+CUDA_12_IMAGE = f"mirror.example.org/{releases.image()}"
 
 
 def test_the_default_image_starts_as_it_is_and_the_way_out_for_old_drivers_is_named(containers):
     (container,) = containers(SMALL, "knative")
-    assert container["image"] == f"vllm/vllm-openai:v{vllm.RELEASE}"
+    assert container["image"] == f"vllm/vllm-openai:v{RELEASE}"
     assert container["command"] == ["vllm", "serve"]
-    assert f"--image {vllm.image()}" in deploy.manifest(SMALL, "knative").text
+    assert f"--image {releases.image()}" in deploy.manifest(SMALL, "knative").text
 
 
 def test_every_format_starts_a_cuda_12_image_through_the_launcher(containers, runai_words):
-    command = [*vllm.launcher(CUDA_12_IMAGE), "vllm", "serve"]
+    command = [*releases.launcher(CUDA_12_IMAGE), "vllm", "serve"]
     pods = containers(SMALL, "knative", image=CUDA_12_IMAGE)
     pods += containers(SMALL, "lws", image=CUDA_12_IMAGE, pp=2)
     assert [pod["command"] for pod in pods] == [command] * 3

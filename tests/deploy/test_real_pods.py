@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from shardlab import hub, serving
-from shardlab._knowledge import vllm
+from shardlab.vllm import engine_options
 
 pytestmark = pytest.mark.full
 
@@ -29,7 +29,7 @@ def variables_of(container, index):
 def test_the_leader_and_the_worker_answer_a_prompt(
     containers, expanded, practice_env, vllm_installed, eventually, tmp_path, request
 ):
-    pods = containers(hub.SMALL_MODEL, "lws", pp=2, flags=vllm.cpu_options().flags())
+    pods = containers(hub.SMALL_MODEL, "lws", pp=2, flags=engine_options.cpu_options().flags())
     running = []
     for index, container in enumerate(pods):
         variables = variables_of(container, index)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from shardlab._knowledge.diagnosis import _parts, _reading, entries
-from shardlab._knowledge.diagnosis._arguments import Given, Setting
-from shardlab._knowledge.diagnosis._remedies import advised_in, fitted
-from shardlab.diagnosis import explain_text
+from shardlab.diagnosis import explain_text, parts, reading
+from shardlab.diagnosis.arguments import Given, Setting
+from shardlab.diagnosis.catalogue import entries
+from shardlab.diagnosis.remedies import advised_in, fitted
 
 STUCK = "TimeoutError: RPC call to execute_model timed out."
 NO_CACHE = "ValueError: No available memory for the cache blocks."
@@ -91,7 +91,7 @@ def test_a_variable_that_was_set_is_not_advised(evidence):
 
 
 def test_arguments_count_in_later_blocks(monkeypatch):
-    monkeypatch.setattr(_reading, "BLOCK", 200)
+    monkeypatch.setattr(reading, "BLOCK", 200)
     fix = fix_for(*["waiting"] * 99, arguments(enforce_eager=True), *["loading"] * 99, STUCK)
     assert fix.startswith(f"{ALREADY}--enforce-eager (line 100). ")
 
@@ -133,7 +133,7 @@ def test_no_secret_comes_back_among_the_values():
 
 def test_no_fix_advises_what_was_given_or_loses_another_flag_with_it():
     fixes = [entry.filled({})[1] for entry in entries() if entry.kind != "harmless"]
-    fixes += [part.fix for part in _parts.PARTS]
+    fixes += [part.fix for part in parts.PARTS]
     # Each of these goes with the other, on another platform or in a sentence about both.
     alternatives = {"nv", "rocm", "gpus", "no_home", "cleanenv", "PYTHONUTF8", "LC_ALL"}
     faults = []

@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
-from shardlab._knowledge.diagnosis import KINDS, _numbers, entries
-from shardlab._knowledge.diagnosis._catalogue import EVIDENCE, UNVERIFIED_NOTE
-from shardlab._knowledge.diagnosis._patterns import Pattern
-from shardlab.diagnosis import explain_text
+from shardlab.diagnosis import explain_text, numbers
+from shardlab.diagnosis.catalogue import EVIDENCE, KINDS, UNVERIFIED_NOTE, entries
+from shardlab.diagnosis.patterns import Pattern
 from shardlab_dev import troubleshooting
 from shardlab_dev.site import markdown
 
@@ -42,7 +41,7 @@ def test_entries_are_well_formed():
 
 def test_advice_uses_only_values_that_a_log_can_give():
     sizes = "total capacity of 9 GiB 0 bytes free this process has 1 GiB"
-    calculated = set(_numbers.with_calculated({"heads": "8"}, sizes)) | {"library", "caller"}
+    calculated = set(numbers.with_calculated({"heads": "8"}, sizes)) | {"library", "caller"}
     for entry in entries():
         available = set(calculated)
         matching = BY_TITLE[entry.refines or entry.title]

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from shardlab._tools.cluster._progress import ending
-from shardlab._tools.serving._log import failure
+from shardlab.cluster.job_progress import ending
 from shardlab.diagnosis import explain_text
+from shardlab.serving import failure
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 RESET = "[rank0]: RuntimeError: Connection reset by peer"

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardlab import InputError
-from shardlab._cli import main
-from shardlab._knowledge.diagnosis import _reading
-from shardlab.diagnosis import explain, explain_text
+from shardlab.cli import main
+from shardlab.diagnosis import explain, explain_text, reading
 
 ERROR = "OSError: [Errno 122] Disk quota exceeded"
 LOG = f"starting é\nloading\n{ERROR}\nsrun: error: n: task 0: Exited with exit code 1\n"
@@ -48,7 +47,7 @@ def test_where_blocks_end_makes_no_difference(size, monkeypatch):
         + "  more\n" * 30
         + "CUDA out of memory\nbye\n"
     )
-    monkeypatch.setattr(_reading, "BLOCK", size)
+    monkeypatch.setattr(reading, "BLOCK", size)
     (finding,) = explain_text(log)
     assert finding.line == 122
     assert finding.title == "Out of memory while loading the weights"
@@ -61,7 +60,7 @@ def test_where_blocks_end_makes_no_difference(size, monkeypatch):
     ids=["lines", "one line"],
 )
 def test_memory_does_not_grow_with_the_log(filler, tmp_path, monkeypatch):
-    monkeypatch.setattr(_reading, "BLOCK", 2**16)
+    monkeypatch.setattr(reading, "BLOCK", 2**16)
     explain_text(filler + ERROR)  # loads the catalogue
     log = tmp_path / "log"
     log.write_text(filler * 3000 + f"\n{ERROR}\n")
@@ -96,7 +95,7 @@ def test_nothing_unprintable_or_secret_is_echoed(before, after):
 
 def test_the_command_reads_standard_input_without_heavy_imports():
     code = (
-        "import sys; from shardlab._cli import main; "
+        "import sys; from shardlab.cli import main; "
         "main(sys.argv[1:]); assert 'torch' not in sys.modules"
     )
     done = subprocess.run(

@@ -1,7 +1,7 @@
 import pytest
 
-from shardlab._basics.secrets import redact
-from shardlab._cli import main
+from shardlab.cli import main
+from shardlab.plumbing.secrets import redact
 
 SECRET = "s3cr3tV4lue" * 3
 

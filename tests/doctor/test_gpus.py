@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from shardlab._tools.doctor import _driver
+from shardlab.doctor import driver
 from shardlab_setup.target import OLDEST_DRIVER
 
 DENIED = "[Insufficient Permissions]"
@@ -40,7 +40,7 @@ def smi(machine, *cards, processes=""):
 
 @pytest.fixture(autouse=True)
 def no_amd_driver(machine):
-    machine.patch.setattr(_driver, "_AMD_DEVICE", machine.folder / "kfd")
+    machine.patch.setattr(driver, "_AMD_DEVICE", machine.folder / "kfd")
 
 
 @pytest.fixture

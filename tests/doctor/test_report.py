@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from shardlab import doctor
-from shardlab._cli import main
+from shardlab.cli import main
 
 
 def test_a_healthy_laptop_raises_no_alarm(machine):

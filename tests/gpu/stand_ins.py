@@ -4,7 +4,8 @@ import tokenizers
 import torch
 import transformers
 
-from shardlab._knowledge.models import _catalogue, of_lessons
+from shardlab import hub
+from shardlab.models import built_in
 
 END = "<|im_end|>"
 IMAGE = "<image>"
@@ -105,7 +106,7 @@ def _snapshot(cache, hub_id):
 
 def fill_cache(cache, full_size):
     """With `full_size`, the text models have the real shapes, and so the real speed and memory."""
-    for hub_id in (of_lessons.SMALL_MODEL, of_lessons.GPU_MODEL):
-        config = _catalogue.CONFIGS[hub_id]
+    for hub_id in (hub.SMALL_MODEL, hub.GPU_MODEL):
+        config = built_in.CONFIGS[hub_id]
         save_chat_model(_snapshot(cache, hub_id), config if full_size else config | TINY_TEXT_MODEL)
-    _save_vision_model(_snapshot(cache, of_lessons.VISION_MODEL))
+    _save_vision_model(_snapshot(cache, hub.VISION_MODEL))

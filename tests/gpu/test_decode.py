@@ -11,8 +11,9 @@ import stand_ins
 import torch
 import transformers
 
-from shardlab._basics.units import MIB
-from shardlab._knowledge.models import _catalogue, of_lessons
+from shardlab import hub
+from shardlab.models import built_in
+from shardlab.plumbing.units import MIB
 
 pytestmark = pytest.mark.needs("filelock", "httpx", "openpyxl", "pydantic")
 
@@ -57,16 +58,16 @@ def small(family, dtype="float32", **changes):
 
 
 def with_our_attention(model):
-    from shardlab._tools.batch import _attention
+    from shardlab.batch.engines.transformers import attention
 
     model = copy.deepcopy(model)
-    model.config._attn_implementation = _attention.ATTENTION
+    model.config._attn_implementation = attention.ATTENTION
     return model
 
 
 def make_rows(lengths=LENGTHS, end_tokens=END_TOKENS, **options):
-    from shardlab._tools.batch._request import Request
-    from shardlab._tools.batch._sampling import Row
+    from shardlab.batch.engines.transformers.sampling import Row
+    from shardlab.batch.request import Request
 
     rng = random.Random(1)
     tokenizer = stand_ins.tokenizer(VOCABULARY)
@@ -79,9 +80,9 @@ def make_rows(lengths=LENGTHS, end_tokens=END_TOKENS, **options):
 
 
 def decoded(model, rows, budget=10_000):
-    from shardlab._tools.batch import _decode
+    from shardlab.batch.engines.transformers import decode
 
-    assert len(list(_decode.decode(model, rows, budget))) == len(rows)
+    assert len(list(decode.decode(model, rows, budget))) == len(rows)
     return rows
 
 
@@ -112,11 +113,11 @@ def largest_gap(model, rows):
 
 @pytest.mark.parametrize("dtype", NEAR_TIE)
 def test_each_family_answers_as_generate_does(dtype, device, half_dtype, report):
-    from shardlab._tools.batch import _attention
+    from shardlab.batch.engines.transformers import attention
 
     if dtype == "bfloat16" and half_dtype != "bfloat16":
         pytest.skip("this GPU has no bfloat16")
-    families = sorted(_attention.SUITED)
+    families = sorted(attention.SUITED)
     if dtype != "float32":
         families = [family for family in families if family not in WITH_EXPERTS]
     gaps = {}
@@ -154,7 +155,7 @@ def test_experts_in_16_bits_mostly_answer_as_generate_does(family, device, half_
     ],
 )
 def test_a_model_in_two_places(second_place, device, tmp_path):
-    from shardlab._tools.batch import _attention
+    from shardlab.batch.engines.transformers import attention
 
     model = small("llama")
     model.save_pretrained(tmp_path)
@@ -165,14 +166,14 @@ def test_a_model_in_two_places(second_place, device, tmp_path):
         tmp_path,
         device_map=places | dict.fromkeys(second, second_place),
         offload_folder=tmp_path / "offload",
-        attn_implementation=_attention.ATTENTION,
+        attn_implementation=attention.ATTENTION,
     )
     assert largest_gap(model.to(device), decoded(spread, make_rows())) <= NEAR_TIE["float32"]
 
 
 @pytest.mark.gpus(1)
 def test_a_seed_gives_the_same_sample_as_on_the_cpu():
-    from shardlab._tools.batch._sampling import choose
+    from shardlab.batch.engines.transformers.sampling import choose
 
     options = {"lengths": [1] * 64, "temperature": 0.8, "top_p": 0.9, "top_k": 20}
     logits = torch.randn(64, VOCABULARY, generator=torch.Generator().manual_seed(0))
@@ -181,20 +182,21 @@ def test_a_seed_gives_the_same_sample_as_on_the_cpu():
 
 @pytest.mark.parametrize("loop", ["ours", "generate"])
 def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, report):
-    from shardlab._tools.batch import _decode, _generate, _transformers
+    from shardlab.batch.engines.transformers import decode as transformers_decode
+    from shardlab.batch.engines.transformers import generate, transformers_engine
 
     if device == "cpu" and sys.platform != "linux":
         pytest.skip("only Linux limits a process's main memory")
     # Its cache takes 32 KiB a token: 375 MiB for the 48 short rows, and 625 for the long one.
     plain = small("llama", hidden_size=32, num_key_value_heads=4, head_dim=512).to(device)
     model = with_our_attention(plain) if loop == "ours" else plain
-    decode = _decode.decode if loop == "ours" else _generate.decode
+    decode = transformers_decode.decode if loop == "ours" else generate.decode
     rows = make_rows([*[240] * 48, 20_000], max_tokens=4)
     list(decode(model, make_rows([240] * 2), 1000))  # starts the threads and loads the kernels
     live_before = gauges.live_bytes()
 
     notes = []
-    engine = _transformers.Engine(model, decode, 10**6, notes.append)
+    engine = transformers_engine.Engine(model, decode, 10**6, notes.append)
     with gauges.only_more(192 * MIB, device):
         answers = list(engine.answers(rows))
     report.measured.append(
@@ -210,14 +212,19 @@ def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, 
 @pytest.mark.gpus(1)
 def test_both_loops_at_the_size_of_the_lessons_model(half_dtype, report):
     """The speeds are reported and not judged."""
-    from shardlab._tools.batch import _attention, _decode, _generate
+    from shardlab.batch.engines.transformers import attention as transformers_attention
+    from shardlab.batch.engines.transformers import decode as transformers_decode
+    from shardlab.batch.engines.transformers import generate
 
-    settings = _catalogue.CONFIGS[of_lessons.GPU_MODEL] | {"dtype": half_dtype, "pad_token_id": 0}
+    settings = built_in.CONFIGS[hub.GPU_MODEL] | {"dtype": half_dtype, "pad_token_id": 0}
     with torch.device("cuda"):
         model = stand_ins.model(settings.pop("model_type"), **settings)
     model.generation_config.eos_token_id = None
     lengths = [20 + 3 * index for index in range(64)]
-    loops = {"generate": ("sdpa", _generate.decode), "ours": (_attention.ATTENTION, _decode.decode)}
+    loops = {
+        "generate": ("sdpa", generate.decode),
+        "ours": (transformers_attention.ATTENTION, transformers_decode.decode),
+    }
     for name, (attention, decode) in loops.items():
         model.config._attn_implementation = attention
         for new_tokens in (4, 64):  # the first is the warm-up

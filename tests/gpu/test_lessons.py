@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._basics.units import GIB, MIB
+from shardlab.plumbing.units import GIB, MIB
 
 pytestmark = pytest.mark.needs("IPython", "matplotlib", "pydantic")
 

@@ -7,9 +7,8 @@ import sys
 import pytest
 import torch
 
-from shardlab import hardware, memory
-from shardlab._basics.errors import InputError
-from shardlab._basics.units import GIB
+from shardlab import InputError, hardware, memory
+from shardlab.plumbing.units import GIB
 
 TIMEOUT_S = 60  # nvidia-smi is slow where the driver is not kept loaded
 HELD_GIB = 2
@@ -24,10 +23,10 @@ with_doctor = pytest.mark.needs("httpx", "pydantic")
 
 
 def visible_cards():
-    from shardlab._tools.doctor import _examination, _nvidia_smi
+    from shardlab.doctor import examination, nvidia_smi
 
-    cards, _ = _nvidia_smi.cards(_examination.Examination([], TIMEOUT_S))
-    return _nvidia_smi.visible(cards)
+    cards, _ = nvidia_smi.cards(examination.Examination([], TIMEOUT_S))
+    return nvidia_smi.visible(cards)
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from shardlab import memory
-from shardlab._basics.units import GIB, MIB
-from shardlab._knowledge.planner._overhead import ALLOCATOR_FACTOR
+from shardlab.memory.overhead import ALLOCATOR_FACTOR
+from shardlab.plumbing.units import GIB, MIB
 
 # The proportions of Llama 3.1 8B, which has 14,336 and 128,256 for a hidden size of 4,096.
 SHAPES = {

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from shardlab import lesson
-from shardlab._course import labs, verdicts
+from shardlab.exercises import labs, verdicts
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._course.labs import download
+from shardlab.exercises.labs import download
 
 pytestmark = pytest.mark.slow
 

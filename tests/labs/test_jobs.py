@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, cluster, hub
-from shardlab._course.connection import Cluster
-from shardlab._knowledge import vllm
+from shardlab.cluster import Cluster
+from shardlab.vllm import engine_options
 
 pytestmark = pytest.mark.slow
 
@@ -123,7 +123,7 @@ def test_a_broken_job_without_vllms_own_start(with_stand_in, tries):
 
 
 def test_without_slurm_each_lab_offers_what_it_can(tries, stand_in_env, root):
-    flags = vllm.cpu_options().flags()
+    flags = engine_options.cpu_options().flags()
     local = Cluster("local", hub.SMALL_MODEL, flags, os.environ | stand_in_env)
     tries("two-nodes", site=local).not_checked(root / "slurm/short.sbatch", "SUBMIT = True")
     tries("broken-job", site=local).right(saved(ONE_NODE))

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from shardlab._course import survey
+from shardlab.exercises import survey
 
 CHOICES = "--choices traffic,housing,crime,pollution"
 

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import hub
-from shardlab._course import settings as lesson_settings
+from shardlab import hub, settings
 
-ENGINE = lesson_settings.cpu_engine(hub.SMALL_MODEL, "float32", cores=2)
+ENGINE = settings.cpu_engine(hub.SMALL_MODEL, "float32", cores=2)
 SERVE = "vllm serve $MODEL --uds $SOCKET"
 LIMITS = "--max-model-len 1536 --max-num-seqs 6"
 BYTES = 6 * 1536 * 46_080

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardlab._course.labs import slow
+from shardlab.exercises.labs import slow
 
 pytestmark = pytest.mark.slow
 

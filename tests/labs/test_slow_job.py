@@ -3,8 +3,8 @@
 import pytest
 
 from shardlab import InputError, cluster, diagnosis
-from shardlab._course.labs import slow_service
-from shardlab._course.labs.slow_service import _Run
+from shardlab.exercises.labs import slow_service
+from shardlab.exercises.labs.slow_service import _Run
 
 HEALTHY = """\
 vllm:num_preemptions_total{engine="0"} 0.0

@@ -6,8 +6,7 @@ import shutil
 import nbformat
 import pytest
 
-from shardlab import hub, memory
-from shardlab._knowledge import hardware
+from shardlab import hardware, hub, memory
 from shardlab_dev import running
 
 FIRST_LESSON_WITH_VLLM = "05"

@@ -11,9 +11,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from shardlab import cluster, serving
-from shardlab._knowledge import vllm
-from shardlab._knowledge.models import of_lessons
+from shardlab import cluster, hub, serving
+from shardlab.vllm import engine_options
 from shardlab_dev import running
 
 pytestmark = pytest.mark.full
@@ -108,7 +107,7 @@ def test_a_recipe_that_needs_no_preparation(number, run_recipe):
 
 def test_the_recipe_that_serves_on_two_nodes(run_recipe, practice_env, root, eventually):
     """As its first lines say: submit it, wait for that text, and use the line that it prints."""
-    env = practice_env | {"FLAGS": " ".join(vllm.cpu_options().flags())}
+    env = practice_env | {"FLAGS": " ".join(engine_options.cpu_options().flags())}
     submit = ["sbatch", "--parsable", root / "slurm/short.sbatch"]
     job_id = subprocess.check_output(submit, env=env, text=True).strip()
     log = Path(f"serve-{job_id}.log")
@@ -146,8 +145,8 @@ def test_the_recipe_that_resumes_a_killed_batch(run_recipe):
 def test_the_recipe_that_spreads_experts_over_two_nodes(run_recipe, practice_env, eventually):
     """The replicas form one group of experts, and load. vLLM on a CPU can go no further."""
     Path("job.sbatch").write_text(nbformat.read(running.LESSONS[12], 4).cells[-1].source)
-    flags = " ".join(vllm.cpu_options("bfloat16").flags())
-    env = practice_env | {"MODEL": of_lessons.EXPERT_MODEL, "TP": "1", "FLAGS": flags}
+    flags = " ".join(engine_options.cpu_options("bfloat16").flags())
+    env = practice_env | {"MODEL": hub.EXPERT_MODEL, "TP": "1", "FLAGS": flags}
     small = ["--gpus-per-node=1", "--cpus-per-task=8", "--mem=32G", "--time=15"]
     submit = ["sbatch", "--parsable", *small, "job.sbatch"]
     job_id = subprocess.check_output(submit, env=env, text=True).strip()
@@ -161,8 +160,8 @@ def test_the_recipe_that_spreads_experts_over_two_nodes(run_recipe, practice_env
 
 
 def test_the_recipe_that_measures_a_server(run_recipe, monkeypatch):
-    flags = " ".join(vllm.cpu_options("float32").flags())
-    small = {"MODEL": of_lessons.SPLIT_MODEL, "FLAGS": flags, "OUTPUT": "8", "USERS": "2"}
+    flags = " ".join(engine_options.cpu_options("float32").flags())
+    small = {"MODEL": hub.SPLIT_MODEL, "FLAGS": flags, "OUTPUT": "8", "USERS": "2"}
     for name, value in small.items():
         monkeypatch.setenv(name, value)
     run_recipe("13")

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from shardlab._course import recovery
+from shardlab.plumbing import recovery
 from shardlab_dev import running
 
 CELL_TIMEOUT_S = 900

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import json
 
-from shardlab._cli import parser as shardlab_parser
+from shardlab.cli import parser as shardlab_parser
 
 MODULES = [
     "shardlab",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._cli import main
+from shardlab.cli import main
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "6cb2f68/surface.json").read_text())

@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from shardlab import _cli
-from shardlab._knowledge.diagnosis import entries
-from shardlab_dev.site import _sources
+from shardlab import cli
+from shardlab.diagnosis.catalogue import entries
+from shardlab_dev.site import sources
 from shardlab_dev.site.__main__ import build
 
 pytestmark = [
@@ -128,16 +128,16 @@ def test_every_page_is_in_the_menu_and_fits_a_phone(root, site, page):
 def test_each_recipe_is_copied_exactly(root, served, page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto(f"{served}/recipes.html")
-    for button, lesson in zip(page.locator(".copybtn").all(), _sources.lessons(root), strict=True):
+    for button, lesson in zip(page.locator(".copybtn").all(), sources.lessons(root), strict=True):
         button.focus()
         page.keyboard.press("Enter")
-        recipe = _sources.notebook(lesson).cells[-1].source
+        recipe = sources.notebook(lesson).cells[-1].source
         assert page.evaluate("navigator.clipboard.readText()") == recipe.rstrip()
 
 
 def test_every_command_and_option_is_listed(site, page):
     page.goto((site / "commands.html").as_uri())
-    for name, parser in _cli.parser()._subparsers._group_actions[0].choices.items():
+    for name, parser in cli.parser()._subparsers._group_actions[0].choices.items():
         text = page.locator(f"#shardlab-{name}").text_content()
         flags = set(re.findall(r"--\w[\w-]*\w(?=[ ,\]])", parser.format_help())) - {"--help"}
         assert [flag for flag in flags if flag not in text] == []
@@ -151,7 +151,7 @@ def test_the_cheat_sheet_prints_on_one_a4_page(site, page):
 
 
 def test_no_slide_is_cut_off(root, site, page):
-    for lesson in _sources.lessons(root):
+    for lesson in sources.lessons(root):
         page.goto((site / f"slides/{lesson.stem}.html").as_uri())
         assert page.evaluate(ILLEGIBLE) == [], lesson.name
     page.evaluate("document.querySelector('.text main p').append('More. '.repeat(1000))")

@@ -6,13 +6,14 @@ import shlex
 import nbformat
 import pytest
 
-from shardlab import _cli, memory
-from shardlab_dev.site import _links, _recipes, _slides, _sources
+from shardlab import cli, memory
+from shardlab_dev.site import links, recipes, sources
+from shardlab_dev.site import slides as site_slides
 from shardlab_dev.site.__main__ import build
 
 
 def test_the_links_of_the_readme_docs_and_lessons_hold(root):
-    assert _links.in_sources(root) == []
+    assert links.in_sources(root) == []
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_a_fault_in_a_built_page_is_found(tmp_path, html, fault):
         f'<a href="b.html#here"></a><a href="https://example.org"></a>{html}'
     )
     (tmp_path / "b.html").write_text('<p id="here">')
-    assert _links.in_site(tmp_path) == [f"a.html: {fault}"]
+    assert links.in_site(tmp_path) == [f"a.html: {fault}"]
 
 
 def test_a_folder_of_other_things_is_never_replaced(small_course):
@@ -59,16 +60,16 @@ def test_a_folder_of_other_things_is_never_replaced(small_course):
 
 
 def test_the_notes_on_a_recipe_name_its_real_settings(root):
-    for number, notes in _recipes.NOTES.items():
+    for number, notes in recipes.NOTES.items():
         (lesson,) = root.glob(f"notebooks/{number}_*.ipynb")
         named = re.findall(r"`([A-Z_]+)`", notes["change"])
-        recipe = _sources.notebook(lesson).cells[-1].source
-        assert set(named) <= set(_recipes.settings(recipe)), lesson.name
+        recipe = sources.notebook(lesson).cells[-1].source
+        assert set(named) <= set(recipes.settings(recipe)), lesson.name
 
 
 def test_slides_show_what_the_author_chose_and_the_answer_only_in_the_notes(small_course):
-    cells = _sources.notebook(small_course / "notebooks/42_small.ipynb").cells
-    slides = _slides.slides(cells)
+    cells = sources.notebook(small_course / "notebooks/42_small.ipynb").cells
+    slides = site_slides.slides(cells)
     assert [slide.kind for slide in slides] == ["title", "predict", "code", "picture"]
     assert re.search("(?s)Here is a model.*How small", slides[1].body)
     assert re.search("(?s)Count hands.*Very small", slides[1].notes)
@@ -100,8 +101,8 @@ def test_each_deck_has_its_parts(root):
         "06": ["--tensor-parallel-size", "--pipeline-parallel-size"],
         "07": ["#SBATCH", "srun", "--headless"],
     }
-    for lesson in _sources.lessons(root):
-        slides = _slides.slides(_sources.notebook(lesson).cells)
+    for lesson in sources.lessons(root):
+        slides = site_slides.slides(sources.notebook(lesson).cells)
         assert 12 <= len(slides) <= 20, lesson.name
         assert {"predict", "picture"} <= {slide.kind for slide in slides}
         assert any(slide.title.startswith("Lab: ") for slide in slides)
@@ -128,8 +129,8 @@ def test_each_syllabus_adds_up(root):
 def test_the_cheat_sheet_agrees_with_the_package_and_the_lessons(root):
     sheet = (root / "docs/cheat-sheet.md").read_text()
     for line in re.findall(r"(?m)^shardlab ([^#>\n]+)", sheet):
-        _cli.parser().parse_args(shlex.split(line))
-    taught = "".join(path.read_text() for path in _sources.lessons(root))
+        cli.parser().parse_args(shlex.split(line))
+    taught = "".join(path.read_text() for path in sources.lessons(root))
     assert [flag for flag in re.findall(r"`(--[\w-]+)", sheet) if flag not in taught] == []
     rows = {"Weights in 16 bits": None, "In FP8 or int8": "fp8", "In AWQ or NF4": "awq"}
     for row, quantization in rows.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import memory
-from shardlab._knowledge.planner import _kernels
+from shardlab.memory import kernels
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ def write_model(folder, config):
 
 
 def test_every_column_of_the_table_has_a_gpu_here():
-    assert tuple(memory.gpu(name).architecture for name in GPUS.values()) == _kernels.ARCHITECTURES
+    assert tuple(memory.gpu(name).architecture for name in GPUS.values()) == kernels.ARCHITECTURES
 
 
 @pytest.mark.parametrize(

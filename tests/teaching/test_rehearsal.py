@@ -10,8 +10,8 @@ import pytest
 from nbformat import v4
 
 from shardlab import hub
-from shardlab._cli import main
-from shardlab._course import course_copy
+from shardlab.cli import main
+from shardlab.teaching import course_copy
 
 TOKEN = "hf_" + "a1" * 17
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from shardlab import cluster
-from shardlab._basics import shell
-from shardlab._cli import main
-from shardlab._knowledge.models import files, of_lessons
+from shardlab import cluster, hub
+from shardlab.cli import main
+from shardlab.models import files
+from shardlab.plumbing import shell
 
 OWN_KERNEL = "jupyter/kernels/shardlab"
 HUB_KERNEL = "hub/share/jupyter/kernels/shardlab"
@@ -76,10 +76,10 @@ def test_one_site_file_sets_up_the_kernel_the_jobs_and_the_larger_model(tmp_path
     models = str(tmp_path / "it's `shared`")
     scratch = str(tmp_path / "s")
     write_site(models=models, scratch=scratch, lesson_model="a/b", setup=["export LOADED=yes"])
-    monkeypatch.setattr(of_lessons, "SMALL_MODEL", "a/b")
-    monkeypatch.setattr(of_lessons, "VISION_MODEL", "a/b")
-    monkeypatch.setattr(of_lessons, "EXPERT_MODEL", "a/b")
-    monkeypatch.setattr(of_lessons, "SPLIT_MODEL", "a/b")
+    monkeypatch.setattr(hub, "SMALL_MODEL", "a/b")
+    monkeypatch.setattr(hub, "VISION_MODEL", "a/b")
+    monkeypatch.setattr(hub, "EXPERT_MODEL", "a/b")
+    monkeypatch.setattr(hub, "SPLIT_MODEL", "a/b")
     monkeypatch.setenv("HF_HOME", "/the/instructor")
     monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
     assert main(["kernel", "--site", "class.toml"]) == 2, "nothing is staged yet"
@@ -96,7 +96,7 @@ def test_one_site_file_sets_up_the_kernel_the_jobs_and_the_larger_model(tmp_path
     assert seen["NO_PROXY"] == "localhost,127.0.0.1,.site"
     assert not {"HF_HOME", "HF_TOKEN", "PYTHONPATH"} & set(seen)
     subprocess.run(["shellcheck", folder / "environment.sh"], check=True)
-    assert of_lessons.larger_model(seen["SHARDLAB_SITE"]) == "a/b"
+    assert hub.larger_model(seen["SHARDLAB_SITE"]) == "a/b"
     job_script = cluster.script("a/b", "class.toml", nodes=1)
     assert f"SHARED_MODELS={shell.path(models)}" in job_script
 

@@ -16,13 +16,12 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from shardlab import InputError, memory
-from shardlab._cli import main
-from shardlab._knowledge import models
-from shardlab._knowledge.hardware import Gpu, Inventory
-from shardlab._knowledge.models import _catalogue
-from shardlab._tools.batch import _layout
-from shardlab._tools.batch._options import Options
+from shardlab import InputError, memory, models
+from shardlab.batch.engines import layout
+from shardlab.batch.options import Options
+from shardlab.cli import main
+from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in
 
 CAPABILITIES = {"T4": 7.5, "L4": 8.9, "A100-40GB": 8.0, "A100-80GB": 8.0, "H100-80GB": 9.0}
 
@@ -103,7 +102,7 @@ def in_manifest(text):
 
 
 def in_batch(case, folder):
-    (folder / "config.json").write_text(json.dumps(_catalogue.CONFIGS[case.model]))
+    (folder / "config.json").write_text(json.dumps(built_in.CONFIGS[case.model]))
     gib = memory.gpu(case.gpu).memory_gib
     gpus = tuple(
         Gpu(str(index), case.gpu, gib, gib - 0.3, CAPABILITIES[case.gpu])
@@ -116,7 +115,7 @@ def in_batch(case, folder):
         quantization=case.quantization,
         dtype=case.dtype,
     )
-    replicas = _layout.place(options, models.resolve(folder), Inventory(16, 512, gpus)).replicas
+    replicas = layout.place(options, models.resolve(folder), Inventory(16, 512, gpus)).replicas
     keywords = replicas[0].vllm_options()
     tp = keywords.pop("tensor_parallel_size")
     pp = keywords.pop("pipeline_parallel_size")

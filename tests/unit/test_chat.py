@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, ShardlabError, chat
-from shardlab._tools.chat import _transcript
-from shardlab._tools.serving.endpoint import Endpoint
+from shardlab.chat import transcript
+from shardlab.endpoint import Endpoint
 
 KEY = "my-own-key-1234"
 DONE = "data: [DONE]\n\n"
@@ -148,7 +148,7 @@ def test_a_refusal_is_explained_and_not_retried(server, status, message, expecte
 
 def test_a_history_with_any_role_is_shown():
     history = [{"role": "system", "content": "Be brief."}, {"role": "<tool>", "content": "4"}]
-    shown = _transcript.render(history)
+    shown = transcript.render(history)
     assert "<b>system</b>" in shown
     assert "<b>&lt;tool&gt;</b>" in shown
     assert "<tool>" not in shown
@@ -223,9 +223,7 @@ def test_an_infinite_timeout_works_and_nan_is_refused(server):
 
 
 def test_openai_is_imported_only_to_chat():
-    code = (
-        "import sys, shardlab._cli, shardlab.batch, shardlab.chat; print('openai' in sys.modules)"
-    )
+    code = "import sys, shardlab.cli, shardlab.batch, shardlab.chat; print('openai' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from shardlab import chat
-from shardlab._tools.chat import _stream, _transcript
+from shardlab.chat import stream, transcript
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -43,8 +43,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(_stream, "CHECK_AFTER_S", 0.1)
-    monkeypatch.setattr(_stream, "HEALTH_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(stream, "CHECK_AFTER_S", 0.1)
+    monkeypatch.setattr(stream, "HEALTH_TIMEOUT_S", 0.2)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.health = 404
         running.end = threading.Event()
@@ -59,7 +59,7 @@ def server(monkeypatch):
 def converse(server, *steps, stop_at=None):
     """The last transcript and the unsent text. Stop is pressed once `stop_at` is shown."""
     stop = threading.Event()
-    for last in _transcript.turn(server.chat, json.dumps(steps), stop.is_set):
+    for last in transcript.turn(server.chat, json.dumps(steps), stop.is_set):
         if stop_at and stop_at in last[0]:
             stop.set()
     return last

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import ShardlabError, _cli
-from shardlab._basics import paths
+from shardlab import ShardlabError, cli
+from shardlab.plumbing import paths
 
 PLAN = "plan Qwen3-8B --gpu L40S"
 DISK_FULL = (
@@ -109,14 +109,14 @@ def test_any_error_of_the_system_becomes_one_line(error, line, monkeypatch, caps
         print("earlier output")
         raise error
 
-    monkeypatch.setattr(_cli, "_run_subcommand", fail)
-    assert _cli.main([]) == 1
+    monkeypatch.setattr(cli, "_run_subcommand", fail)
+    assert cli.main([]) == 1
     assert capsys.readouterr() == ("earlier output\n", f"shardlab: {line}\n")
 
 
 @pytest.mark.parametrize("address", ["~nosuchuser/x", "unix:~nosuchuser/x", "x" * 5000])
 def test_an_impossible_socket_path_is_bad_input(address, capsys):
-    assert _cli.main(["chat", "--server", address]) == 2
+    assert cli.main(["chat", "--server", address]) == 2
     assert f"no socket at {address.removeprefix('unix:')} " in capsys.readouterr().err
 
 

@@ -6,8 +6,8 @@ import subprocess
 import nbformat
 import pytest
 
-from shardlab._cli import main
-from shardlab._course import course_copy
+from shardlab.cli import main
+from shardlab.teaching import course_copy
 from shardlab_dev.running import LESSONS
 
 SEVEN = "notebooks/07_several_nodes.ipynb"
@@ -152,9 +152,9 @@ def test_a_damaged_lesson_or_record_loses_nothing(damage, old_copy, root, capsys
 
 def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, monkeypatch, capsys):
     from shardlab import exercises
-    from shardlab._cli import main
-    from shardlab._course import labs
-    from shardlab._course.labs._lab import NotYet
+    from shardlab.cli import main
+    from shardlab.exercises import labs
+    from shardlab.exercises.labs.lab import NotYet
 
     def judge(answer):
         if answer != "right":
@@ -165,7 +165,7 @@ def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, m
     assert not (tmp_path / "missing").exists()
     main(["lessons", str(tmp_path)])
     monkeypatch.chdir(tmp_path / "notebooks")
-    monkeypatch.setattr("shardlab._course.exercises._solved_labs", set())
+    monkeypatch.setattr("shardlab.exercises._solved_labs", set())
     for name in ("two-nodes", "size-a-model", "slow-job"):
         monkeypatch.setitem(labs.LABS, name, judge)
     exercises.confirm("size-a-model", "right")

@@ -3,10 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from shardlab import ShardlabError
-from shardlab._course import exercises
-from shardlab._course.labs import _lab, _shell
-from shardlab._course.verdicts import NOT_TRIED, RIGHT, WRONG
+from shardlab import ShardlabError, exercises
+from shardlab.exercises.labs import lab, shell
+from shardlab.exercises.verdicts import NOT_TRIED, RIGHT, WRONG
 
 
 @pytest.mark.parametrize("name", exercises._ALL)
@@ -88,7 +87,7 @@ def test_a_labs_solution_does_not_run_once_the_learner_has_solved_it(monkeypatch
     def run(answer, device):
         tries.append(answer)
         if answer != "right":
-            raise _lab.NotYet("Why?")
+            raise lab.NotYet("Why?")
         return f"It ran on {device}."
 
     monkeypatch.setitem(exercises.LABS, "a-lab", run)
@@ -122,6 +121,6 @@ def test_a_check_without_its_arguments_says_where_to_find_them():
 
 def test_a_lab_reads_flags_as_vllm_does():
     words = ("serve", "m", "--tensor_parallel=2", "-pp", "3", "--kv-cache-memory", "1G")
-    call = _shell.Call("node", Path(), "", words)
+    call = shell.Call("node", Path(), "", words)
     assert (call.tp, call.pp, call.replicas) == (2, 3, 1)
     assert call.value("--kv-cache-memory-bytes") == "1G"

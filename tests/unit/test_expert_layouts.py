@@ -6,13 +6,13 @@ import shlex
 
 import pytest
 
-from shardlab import memory
-from shardlab._cli import main
-from shardlab._knowledge import models
-from shardlab._knowledge.hardware import Gpu, Inventory
-from shardlab._tools import cluster
-from shardlab._tools.batch import _layout
-from shardlab._tools.batch._options import Options
+from shardlab import memory, models
+from shardlab.batch.engines import layout
+from shardlab.batch.options import Options
+from shardlab.cli import main
+from shardlab.cluster import launch
+from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in
 
 
 def planned(capsys, question):
@@ -25,7 +25,7 @@ def test_replicas_hold_one_set_of_experts_between_them(capsys):
     assert plan["weights_gib_per_gpu"] == pytest.approx(43.3, abs=0.1)
     assert (plan["can_start"], plan["nodes"]) == (True, 4)
     assert re.match(r"sbatch --nodes=4 --gpus-per-node=4 .*ALL,REPLICAS=4,", plan["command"])
-    job = cluster.prepare("DeepSeek-R1", gpu="H100", nodes=4, replicas=4)
+    job = launch.prepare("DeepSeek-R1", gpu="H100", nodes=4, replicas=4)
     assert job.layout.plan.weights_gib_per_gpu == plan["weights_gib_per_gpu"]
 
 
@@ -38,7 +38,7 @@ def test_replicas_alone_get_the_fewest_gpus_that_fit():
     plan = memory.plan("DeepSeek-R1", "H200", replicas=4)
     assert (plan.tp, plan.pp, plan.verdict) == (2, 1, "fits")
     assert memory.plan("DeepSeek-R1", "H200", replicas=4, tp=1).verdict == "does-not-fit"
-    job = cluster.prepare("DeepSeek-R1", gpu="H200", replicas=4).layout
+    job = launch.prepare("DeepSeek-R1", gpu="H200", replicas=4).layout
     assert (job.tp, job.nodes, job.gpus_per_node) == (2, 2, 4)
 
 
@@ -109,17 +109,17 @@ def test_the_choice_is_explained_and_the_other_layout_can_be_asked_for(
 
 def test_vllms_own_flag_is_counted_like_ours():
     options = {"gpu": "H100", "nodes": 4, "replicas": 4}
-    ours = cluster.prepare("DeepSeek-R1", expert_parallel=True, **options)
-    theirs = cluster.prepare("DeepSeek-R1", flags=["-ep"], **options)
+    ours = launch.prepare("DeepSeek-R1", expert_parallel=True, **options)
+    theirs = launch.prepare("DeepSeek-R1", flags=["-ep"], **options)
     assert (ours.flags, ours.layout.plan) == (theirs.flags, theirs.layout.plan)
 
 
 def test_each_replica_of_batch_has_all_the_experts(tmp_path):
-    config = models.built_in_config("Qwen/Qwen3-30B-A3B")
+    config = built_in.built_in_config("Qwen/Qwen3-30B-A3B")
     (tmp_path / "config.json").write_text(json.dumps(config))
     gpus = tuple(Gpu(str(index), "A100-40GB", 39.49, 39, 8.0) for index in range(4))
     options = Options(model=tmp_path, engine="vllm", max_model_len=4096)
-    placement = _layout.place(options, models.resolve(tmp_path), Inventory(16, 512, gpus))
+    placement = layout.place(options, models.resolve(tmp_path), Inventory(16, 512, gpus))
     plan = placement.plan
     assert plan.weights_gib_per_gpu * plan.tp * plan.pp >= plan.weights_gib
     assert "enable_expert_parallel" not in placement.replicas[0].vllm_options()

@@ -3,8 +3,8 @@
 import pytest
 
 from shardlab import InputError, memory
-from shardlab._knowledge import planner
-from shardlab._knowledge.hardware import Gpu
+from shardlab.hardware import Gpu
+from shardlab.memory import workloads
 
 SPELLINGS = {
     "T4": ["Tesla T4"],
@@ -80,6 +80,6 @@ def test_a_laptop_part_is_not_the_desktop_card(name):
 def test_an_installed_card_that_is_not_listed_is_known_by_its_capability(
     name, capability, expected
 ):
-    spec = planner.installed_gpu(Gpu("0", name, 15.6, 15.0, capability))
+    spec = workloads.installed_gpu(Gpu("0", name, 15.6, 15.0, capability))
     assert (spec.architecture, spec.native_bf16, spec.native_fp8) == expected
     assert spec.memory_gib == 15.6

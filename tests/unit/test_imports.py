@@ -8,41 +8,12 @@ from importlib.metadata import packages_distributions
 import grimp
 import pytest
 
-LAYERS = {"_basics", "_knowledge", "_tools", "_course", "_cli"}
-
 
 @pytest.fixture(scope="module")
 def graph():
     return grimp.build_graph(
         "shardlab", "shardlab_dev", "shardlab_setup", include_external_packages=True, cache_dir=None
     )
-
-
-def owner(module):
-    """The package that alone may import `module`, or None if any may."""
-    parts = module.split(".")
-    for index in reversed(range(1, len(parts))):
-        if parts[index].startswith("_") and parts[index] not in LAYERS:
-            return ".".join(parts[:index])
-    return None
-
-
-def test_a_module_with_an_underscore_belongs_to_its_package():
-    assert owner("shardlab._tools.batch._csv") == "shardlab._tools.batch"
-    assert owner("shardlab._tools.batch") is None
-    assert owner("shardlab._knowledge.models.files") is None
-
-
-def test_no_package_imports_a_private_module_of_another(graph):
-    trespasses = []
-    for module in graph.modules:
-        package = owner(module)
-        if package is None:
-            continue
-        for importer in graph.find_modules_that_directly_import(module):
-            if not f"{importer}.".startswith(f"{package}."):
-                trespasses.append(f"{importer} imports {module}")
-    assert trespasses == []
 
 
 def normalized(name):

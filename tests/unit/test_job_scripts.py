@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from shardlab._knowledge import sites
-from shardlab._knowledge.models import files
-from shardlab._tools.cluster import _launch, _script, submitting
+from shardlab.cluster import launch as cluster_launch
+from shardlab.cluster import scripts, submitting
+from shardlab.models import files
+from shardlab.sites import vllm_release
+from shardlab.sites.keys import Site
 
 SCRIPTS = ["serve", "batch", "fetch"]
 
@@ -23,9 +25,9 @@ def elsewhere(tmp_path, monkeypatch):
 
 def filled(kind, model="a/b", **keys):
     if kind == "batch":
-        return _script.batch_script(sites.Site(**keys), gpus=1)
-    launch = _launch.prepare(model, "generic", nodes=1, **keys)
-    return _script.job_script(launch) if kind == "serve" else _script.fetch_script(launch)
+        return scripts.batch_script(Site(**keys), gpus=1)
+    launch = cluster_launch.prepare(model, "generic", nodes=1, **keys)
+    return scripts.job_script(launch) if kind == "serve" else scripts.fetch_script(launch)
 
 
 def run(text, *arguments, instead_of_main=None, **variables):
@@ -391,9 +393,11 @@ def check_with_release(found, runtime="apptainer", **options):
     Path("latest.sif").touch()
     add_program("python3" if runtime == "venv" else runtime, f"echo {found}")
     add_program("vllm", "exit 1")
-    launch = _launch.prepare("Qwen3-8B", "generic", runtime=runtime, image="latest.sif", **options)
+    launch = cluster_launch.prepare(
+        "Qwen3-8B", "generic", runtime=runtime, image="latest.sif", **options
+    )
     env = {"PATH": f"{Path.cwd()}/bin:/usr/bin:/bin", "HOME": str(Path.cwd())}
-    submitting.check(_script.job_script(launch), launch.site, env)
+    submitting.check(scripts.job_script(launch), launch.site, env)
 
 
 @pytest.mark.parametrize("runtime", ["apptainer", "shifter", "venv"])
@@ -452,4 +456,4 @@ def test_a_sites_flags_get_variables_from_its_set_up_and_a_users_do_not():
 def test_the_plain_fetch_script_chooses_the_image_as_the_package_does(name, root):
     text = (root / "slurm/fetch.sh").read_text()
     done = run(text, instead_of_main="settings; echo $IMAGE_SOURCE", IMAGE=name)
-    assert done.stdout.strip() == sites.image_source(sites.Site(runtime="apptainer", image=name))
+    assert done.stdout.strip() == vllm_release.image_source(Site(runtime="apptainer", image=name))

@@ -5,8 +5,8 @@ import socket
 import httpx
 import pytest
 
-from shardlab._basics.errors import InputError
-from shardlab._tools.serving.endpoint import Endpoint, complaint
+from shardlab import InputError
+from shardlab.endpoint import Endpoint, complaint
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from shardlab import InputError, cluster, deploy, hub, memory
-from shardlab._cli import main
-from shardlab._knowledge import models
-from shardlab._knowledge.models import _catalogue, files
+from shardlab import InputError, cluster, deploy, hub, memory, models
+from shardlab.cli import main
+from shardlab.models import built_in, files
 
 QWEN = "Qwen/Qwen3-8B"
 
@@ -30,7 +29,7 @@ def put(cache, hub_id):
     (repository / "refs/main").write_text(snapshot.name)
     for name in ("model.safetensors", *files.USUAL_FILES):
         (snapshot / name).touch()
-    (snapshot / "config.json").write_text(json.dumps(_catalogue.CONFIGS[QWEN]))
+    (snapshot / "config.json").write_text(json.dumps(built_in.CONFIGS[QWEN]))
     return snapshot
 
 
@@ -102,14 +101,14 @@ def test_a_missing_shard_makes_a_model_incomplete(own_cache):
 )
 def test_a_model_is_described_once(command, monkeypatch):
     Path("Qwen").mkdir()
-    Path("Qwen/config.json").write_text(json.dumps(_catalogue.CONFIGS[QWEN]))
+    Path("Qwen/config.json").write_text(json.dumps(built_in.CONFIGS[QWEN]))
     described = []
-    from_config = models._model.from_config
+    from_config = models.from_config
 
     def counting(*arguments):
         described.append(arguments[0])
         return from_config(*arguments)
 
-    monkeypatch.setattr(models._model, "from_config", counting)
+    monkeypatch.setattr(models, "from_config", counting)
     assert main(command.split()) == 0
     assert described == ["Qwen"]

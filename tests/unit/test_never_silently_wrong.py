@@ -7,10 +7,10 @@ import pytest
 from huggingface_hub import constants
 
 from shardlab import InputError, deploy, memory
-from shardlab._knowledge import models
-from shardlab._tools import cluster
+from shardlab.cluster import launch
+from shardlab.models import built_in
 
-LLAMA = models.built_in_config("meta-llama/Llama-3.1-8B-Instruct")
+LLAMA = built_in.built_in_config("meta-llama/Llama-3.1-8B-Instruct")
 IN_LAYERS = 32 * (2 * 4096 * 4096 + 2 * 1024 * 4096 + 3 * 14336 * 4096)  # its matrices' weights
 MLP_MATRIX = 14336 * 4096
 TABLE = 128256 * 4096
@@ -69,7 +69,7 @@ def test_every_command_names_a_field_that_was_left_out(field, value, direction, 
     write(tmp_path, LLAMA | {field: value})
     for notes in (
         memory.plan(tmp_path, "H100").notes,
-        cluster.prepare(tmp_path, gpu="H100").notes,
+        launch.prepare(tmp_path, gpu="H100").notes,
         deploy.manifest(tmp_path, "lws", gpu="H100").warnings,
     ):
         (note,) = [note for note in notes if field in note]

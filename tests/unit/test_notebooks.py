@@ -10,8 +10,8 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from shardlab import memory
-from shardlab._course import exercises, labs
+from shardlab import exercises, memory
+from shardlab.exercises import labs
 from shardlab_dev.running import LESSONS
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)

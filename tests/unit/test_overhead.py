@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import pytest
 
-from shardlab import memory
-from shardlab._knowledge import models, planner, vllm
+from shardlab import gpu_specs, memory, models
+from shardlab.memory import fit, layout, workloads
+from shardlab.vllm import user_flags
+from shardlab.vllm.engine_options import EngineOptions
 
 
 class Start(NamedTuple):
@@ -35,10 +37,10 @@ STARTS = [
 
 
 def plan_with(model, flags="", gpu="H100", version=None):
-    options = vllm.with_flags(vllm.Options(), flags.split())
-    spec = planner.named_gpu(gpu, 79.18 if gpu == "H100" else None)
-    workload = planner.workload(models.resolve(model), spec, options, 4, "vllm", version)
-    return planner.one_engine(workload, tp=1).plan
+    options = user_flags.with_flags(EngineOptions(), flags.split())
+    spec = gpu_specs.named_gpu(gpu, 79.18 if gpu == "H100" else None)
+    workload = workloads.workload(models.resolve(model), spec, options, 4, "vllm", version)
+    return layout.one_engine(workload, tp=1).plan
 
 
 @pytest.mark.parametrize("start", STARTS, ids=lambda start: start.model)
@@ -119,6 +121,6 @@ def test_no_published_cache_is_smaller_than_what_is_said_to_fit(published_config
             engine_version=case["version"],
             **{name: case[name] for name in same},
         )
-        assert plan.cache_gib_per_gpu - real < planner._fit.LEAST_MARGIN / 2**30, case["id"]
+        assert plan.cache_gib_per_gpu - real < fit.LEAST_MARGIN / 2**30, case["id"]
         checked += 1
     assert checked > 20

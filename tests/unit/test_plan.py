@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, memory
-from shardlab._cli import main
-from shardlab._knowledge.models import _catalogue, _describe
-from shardlab._knowledge.planner import _formats, _placement, _weights
+from shardlab.cli import main
+from shardlab.memory import formats, placement, weights
+from shardlab.models import built_in, counting
 
-LLAMA = _catalogue.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
+LLAMA = built_in.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
 
 
 def test_llama_8b_by_hand():
@@ -116,12 +116,10 @@ def test_the_layer_split_is_the_one_transformers_makes(name, gpus, gib):
     shape = memory.describe(name)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(
-            AutoConfig.for_model(**_catalogue.CONFIGS[shape.name])
+            AutoConfig.for_model(**built_in.CONFIGS[shape.name])
         )
     real = _get_device_map(model, "auto", dict.fromkeys(range(gpus), gib * 2**30), None)
-    ours = _placement.by_device_map(
-        shape, _weights.Weights(shape, None, 2), None, gpus, gib * 2**30
-    )
+    ours = placement.by_device_map(shape, weights.Weights(shape, None, 2), None, gpus, gib * 2**30)
     assert {f"model.layers.{i}": gpu for gpu, placed in enumerate(ours) for i in placed.layers} == {
         module: gpu for module, gpu in real.items() if ".layers." in module
     }
@@ -223,7 +221,7 @@ def test_stages_equal_vllms_own_partition(vllm_installed):
     from vllm.distributed.utils import get_pp_indices
 
     for layers, pp in itertools.product((30, 61, 80, 126), range(1, 12)):
-        assert _placement.partition(layers, pp) == [
+        assert placement.partition(layers, pp) == [
             range(*get_pp_indices(layers, stage, pp)) for stage in range(pp)
         ]
 
@@ -235,12 +233,12 @@ def test_nf4_takes_what_bitsandbytes_really_stores():
     weights = torch.randn(1024, 2048, generator=torch.Generator().manual_seed(0))
     packed, state = quantize_4bit(weights, blocksize=64, quant_type="nf4", compress_statistics=True)
     stored = packed.nbytes + state.absmax.nbytes + state.state2.absmax.nbytes
-    assert stored == weights.numel() * _formats.AT_LOAD["nf4"].bits / 8
+    assert stored == weights.numel() * formats.AT_LOAD["nf4"].bits / 8
 
 
 def test_stages_are_cut_as_vllm_cuts_them():
-    assert [len(s) for s in _placement.partition(126, 4)] == [31, 32, 32, 31]
-    assert [len(s) for s in _placement.partition(126, 5)] == [25, 25, 25, 26, 25]
+    assert [len(s) for s in placement.partition(126, 4)] == [31, 32, 32, 31]
+    assert [len(s) for s in placement.partition(126, 5)] == [25, 25, 25, 26, 25]
 
 
 @given(st.sampled_from(memory.MODELS), st.sampled_from(list(memory.GPUS)), st.integers(1, 16))
@@ -326,16 +324,16 @@ def test_a_config_that_cannot_be_counted_is_refused(content, words, tmp_path):
 
 def test_quantization_groups_limit_tp():
     gptq = {"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}
-    plain = _catalogue.CONFIGS["Qwen/Qwen2.5-72B-Instruct"]
-    assert _describe.from_config("m", plain).tp_sizes() == [1, 2, 4, 8]
-    assert _describe.from_config("m", plain | gptq).tp_sizes() == [1]
+    plain = built_in.CONFIGS["Qwen/Qwen2.5-72B-Instruct"]
+    assert counting.from_config("m", plain).tp_sizes() == [1, 2, 4, 8]
+    assert counting.from_config("m", plain | gptq).tp_sizes() == [1]
 
 
 def test_planning_imports_no_torch():
-    code = "import sys; from shardlab._cli import main; "
+    code = "import sys; from shardlab.cli import main; "
     code += "main(['plan', 'Qwen3-8B', '--gpu', 'L4']); print(*sys.modules)"
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
-    assert "shardlab._knowledge.planner" in modules
+    assert "shardlab.memory" in modules
     assert not {"torch", "transformers", "huggingface_hub", "matplotlib"} & set(modules)

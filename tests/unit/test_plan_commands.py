@@ -7,14 +7,13 @@ import subprocess
 
 import pytest
 
-from shardlab import InputError, deploy, memory
-from shardlab._cli import main
-from shardlab._knowledge import models
-from shardlab._knowledge.hardware import Gpu, Inventory
-from shardlab._knowledge.models import _catalogue, files
-from shardlab._tools import cluster
-from shardlab._tools.batch import _layout
-from shardlab._tools.batch._options import Options
+from shardlab import InputError, deploy, memory, models
+from shardlab.batch.engines import layout
+from shardlab.batch.options import Options
+from shardlab.cli import main
+from shardlab.cluster import launch
+from shardlab.hardware import Gpu, Inventory
+from shardlab.models import built_in, files
 
 BIG = "Llama-3.1-405B-FP8-dynamic"
 TRITON = ("--attention-backend", "TRITON_ATTN")
@@ -43,7 +42,7 @@ def test_metas_fp8_is_refused_below_ada_and_the_checkpoint_named_in_its_place_st
 def test_the_built_in_dynamic_fp8_is_counted_like_a_published_one(published_configs, tmp_path):
     published = published_configs / "RedHatAI--Llama-3.3-70B-Instruct-FP8-dynamic"
     config = json.loads((published / "config.json").read_text())
-    config["quantization_config"] = _catalogue.CONFIGS[models.resolve(BIG).hub_id][
+    config["quantization_config"] = built_in.CONFIGS[models.resolve(BIG).hub_id][
         "quantization_config"
     ]
     (tmp_path / "config.json").write_text(json.dumps(config))
@@ -81,18 +80,18 @@ def test_an_fp8_cache_comes_with_what_it_needs():
 def test_every_command_avoids_nvcc_for_an_fp8_cache_on_ada(tmp_path):
     options = {"gpu": "L40S", "kv_cache_dtype": "fp8"}
     assert memory.plan("Llama-3.1-8B", **options).flags[-2:] == TRITON
-    assert cluster.prepare("Llama-3.1-8B", **options).flags[-2:] == TRITON
+    assert launch.prepare("Llama-3.1-8B", **options).flags[-2:] == TRITON
     assert "TRITON_ATTN" in deploy.manifest("Qwen3-8B", "lws", **options).text
-    own_choice = cluster.prepare("Qwen3-8B", flags=["--attention-backend=FLASHINFER"], **options)
+    own_choice = launch.prepare("Qwen3-8B", flags=["--attention-backend=FLASHINFER"], **options)
     assert "TRITON_ATTN" not in own_choice.flags
 
     def batch_keywords(**keywords):
         engine_options = {"kv_cache_dtype": "fp8"} | keywords
         wanted = Options(model=tmp_path, engine="vllm", engine_options=engine_options)
         machine = Inventory(16, 512, (Gpu("0", "NVIDIA L40S", 44.4, 44, 8.9),))
-        return _layout.place(wanted, models.resolve(tmp_path), machine).replicas[0].vllm_options()
+        return layout.place(wanted, models.resolve(tmp_path), machine).replicas[0].vllm_options()
 
-    (tmp_path / "config.json").write_text(json.dumps(_catalogue.CONFIGS["Qwen/Qwen3-8B"]))
+    (tmp_path / "config.json").write_text(json.dumps(built_in.CONFIGS["Qwen/Qwen3-8B"]))
     assert batch_keywords()["attention_backend"] == "TRITON_ATTN"
     assert "attention_backend" not in batch_keywords(attention_config={"backend": "FLASHINFER"})
 
@@ -100,7 +99,7 @@ def test_every_command_avoids_nvcc_for_an_fp8_cache_on_ada(tmp_path):
 def test_every_command_says_that_a_b200_needs_flashinfers_kernels():
     for notes in (
         memory.plan("Qwen3-8B", "B200").notes,
-        cluster.prepare("Qwen3-8B", gpu="B200").notes,
+        launch.prepare("Qwen3-8B", gpu="B200").notes,
         deploy.manifest("Qwen3-8B", "lws", gpu="B200").warnings,
     ):
         assert "vllm download-kernels" in " ".join(notes)
@@ -136,7 +135,7 @@ def test_at_a_site_the_line_submits_the_planned_job(model, site, options, tmp_pa
     assert pasted(plan.command, tmp_path) == ["job.sbatch"]
     script = (tmp_path / "job.sbatch").read_text()
     assert f"#SBATCH --nodes={plan.nodes}\n" in script
-    assert f"#SBATCH --partition={cluster.prepare(model, site).site.partition}\n" in script
+    assert f"#SBATCH --partition={launch.prepare(model, site).site.partition}\n" in script
     assert f"TP {plan.tp}, PP {plan.pp})" in script
     assert set(plan.flags) <= set(script.replace("(", " ").replace(")", " ").split())
     assert ("#SBATCH --time=02:00:00" in script) == (model == BIG)
@@ -145,9 +144,9 @@ def test_at_a_site_the_line_submits_the_planned_job(model, site, options, tmp_pa
 
 
 def test_a_time_limit_that_loading_would_use_up_is_noted():
-    notes = " ".join(cluster.prepare(BIG, "meluxina", time="00:20:00").notes)
+    notes = " ".join(launch.prepare(BIG, "meluxina", time="00:20:00").notes)
     assert "Loading may take 31 minutes" in notes
-    assert "Loading" not in " ".join(cluster.prepare(BIG, "meluxina", time="02:00:00").notes)
+    assert "Loading" not in " ".join(launch.prepare(BIG, "meluxina", time="02:00:00").notes)
 
 
 @pytest.mark.parametrize("node_gpus", [1, 2, 3, 4])
@@ -183,7 +182,7 @@ def test_a_shorter_context_is_offered_only_if_the_request_fits_in_it():
 def test_a_folder_in_the_home_is_named_in_full(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "m").mkdir()
-    config = _catalogue.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
+    config = built_in.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
     (tmp_path / "m/config.json").write_text(json.dumps(config))
     assert f"vllm serve {tmp_path}/m " in memory.plan("~/m", "H100").command
 
@@ -200,7 +199,7 @@ def test_a_count_that_does_not_add_up_is_quoted_as_it_was_given():
 def test_a_wrong_flag_of_a_site_is_explained(flags, words, tmp_path):
     (tmp_path / "site.toml").write_text(f"vllm_flags = {flags}")
     with pytest.raises(InputError, match=words):
-        cluster.prepare("a/b", tmp_path / "site.toml")
+        launch.prepare("a/b", tmp_path / "site.toml")
 
 
 def test_a_second_copy_of_the_weights_is_not_counted(tmp_path):

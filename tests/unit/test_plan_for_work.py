@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 from shardlab import InputError, cluster, memory
-from shardlab._cli import main
+from shardlab.cli import main
 
 WORK = {"input_tokens": 500, "output_tokens": 200}
 

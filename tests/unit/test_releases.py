@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shardlab import InputError, memory
-from shardlab._cli import main
-from shardlab._knowledge import models, sites, vllm
-from shardlab._knowledge.vllm import _architectures, _tool_parsers
-from shardlab._tools import cluster, deploy
+from shardlab import InputError, cluster, deploy, memory, sites
+from shardlab.cli import main
+from shardlab.cluster import scripts
+from shardlab.cluster.launch import prepare
+from shardlab.models import built_in
+from shardlab.vllm import architectures, commands, tool_parsers, variables
+from shardlab.vllm.engine_options import EngineOptions
 
 MODEL = "Qwen3-8B"
 OLD, NEW = "fp8", "fp8_per_tensor"  # one format, as releases before and from 0.32 spell it
@@ -41,7 +43,7 @@ def folder_with(config):
 
 
 def changed_model(**changes):
-    return folder_with(models.built_in_config(f"Qwen/{MODEL}") | changes)
+    return folder_with(built_in.built_in_config(f"Qwen/{MODEL}") | changes)
 
 
 def setting(name, text):
@@ -75,10 +77,10 @@ def variables_of(manifest):
     ],
 )
 def test_the_image_the_flags_and_the_plan_follow_one_release(keys, options, image, fp8):
-    launch = cluster.prepare(MODEL, site(**keys), quantization="fp8", **options)
-    assert setting("IMAGE_SOURCE", cluster.fetch_script(launch)) == f"docker://vllm/{image}"
+    launch = prepare(MODEL, site(**keys), quantization="fp8", **options)
+    assert setting("IMAGE_SOURCE", scripts.fetch_script(launch)) == f"docker://vllm/{image}"
     assert launch.flags[launch.flags.index("--quantization") + 1] == fp8
-    job = cluster.job_script(launch)
+    job = scripts.job_script(launch)
     assert f":v{setting('PLANNED_VLLM', job)}" in image
     if "image" not in keys | options:
         assert setting("IMAGE", job).endswith(f"/{image.replace(':', '_')}.sif")
@@ -107,24 +109,24 @@ def test_shifter_gets_the_image_and_the_plug_in_of_the_release(capsys):
 )
 def test_a_release_that_cannot_be_had_is_refused(keys, asked, cause):
     with pytest.raises(InputError, match=cause):
-        cluster.prepare(MODEL, site(**keys), engine_version=asked)
+        prepare(MODEL, site(**keys), engine_version=asked)
     with pytest.raises(InputError, match=cause):
         memory.plan(MODEL, site=site(**keys), engine_version=asked)
 
 
 def test_an_image_that_may_hold_another_release_gets_a_note():
-    assert "made for vLLM 0.32.0, and the image may" in cluster.prepare(MODEL, "lumi").doubts
-    assert "may hold" not in cluster.prepare(MODEL, site("lumi", vllm_version="0.22")).doubts
+    assert "made for vLLM 0.32.0, and the image may" in prepare(MODEL, "lumi").doubts
+    assert "may hold" not in prepare(MODEL, site("lumi", vllm_version="0.22")).doubts
 
 
 def test_an_old_driver_allows_the_users_own_build():
-    assert cluster.prepare(MODEL, "leonardo", image="mine.sif", engine_version="0.34.0")
+    assert prepare(MODEL, "leonardo", image="mine.sif", engine_version="0.34.0")
 
 
 def test_a_model_gets_the_release_that_first_has_its_architecture():
     model = changed_model(architectures=["ZayaForCausalLM"])
-    launch = cluster.prepare(model, "snellius")
-    assert setting("IMAGE_SOURCE", cluster.fetch_script(launch)).endswith(":v0.34.0")
+    launch = prepare(model, "snellius")
+    assert setting("IMAGE_SOURCE", scripts.fetch_script(launch)).endswith(":v0.34.0")
     assert "needs vLLM 0.34.0" in launch.doubts
     assert "for vLLM 0.34" in " ".join(memory.plan(model, site="snellius").notes)
     assert container_of(deploy.manifest(model, "knative"))["image"].endswith(":v0.34.0")
@@ -143,7 +145,7 @@ def test_a_model_gets_the_release_that_first_has_its_architecture():
 def test_a_model_that_the_sites_release_lacks_is_refused(architecture, keys, cause):
     model = folder_with({"model_type": "unknown", "architectures": [architecture]})
     with pytest.raises(InputError, match=cause):
-        cluster.prepare(model, site(**keys), nodes=1)
+        prepare(model, site(**keys), nodes=1)
 
 
 def test_the_plans_command_keeps_the_release():
@@ -166,10 +168,10 @@ def test_the_tables_agree_with_the_pinned_vllm(vllm_installed):
     package = next(vllm_installed.parent.glob("lib/*/site-packages/vllm"))
     entry = r'(?m)^    "([\w-]+)": \('
     known = set(re.findall(entry, (package / "model_executor/models/registry.py").read_text()))
-    assert not known & set(" ".join(_architectures._ADDED.values()).split())
-    assert known >= set(" ".join(_architectures._REMOVED.values()).split())
+    assert not known & set(" ".join(architectures._ADDED.values()).split())
+    assert known >= set(" ".join(architectures._REMOVED.values()).split())
     parsers = re.findall(entry, (package / "tool_parsers/__init__.py").read_text())
-    assert {parser for _, _, parser in _tool_parsers._PARSERS} <= {None, *parsers}
+    assert {parser for _, _, parser in tool_parsers._PARSERS} <= {None, *parsers}
 
 
 @pytest.mark.parametrize(
@@ -185,19 +187,19 @@ def test_the_tables_agree_with_the_pinned_vllm(vllm_installed):
 )
 def test_automatic_tool_choice_gets_the_familys_parser(model, parser):
     expected = f"--tool-call-parser {parser}"
-    assert expected in " ".join(cluster.prepare(model, gpu="H200", flags=TOOLS).flags)
+    assert expected in " ".join(prepare(model, gpu="H200", flags=TOOLS).flags)
     assert expected in " ".join(
         container_of(deploy.manifest(model, "knative", flags=TOOLS))["args"]
     )
-    assert "--tool-call-parser" not in cluster.prepare(model).flags
+    assert "--tool-call-parser" not in prepare(model).flags
 
 
 def test_the_users_tool_parser_wins_and_an_unknown_family_needs_one():
     model = folder_with({"model_type": "unknown"})
     with pytest.raises(InputError, match="--tool-call-parser NAME"):
-        cluster.prepare(model, flags=TOOLS)
+        prepare(model, flags=TOOLS)
     for name in (model, MODEL):
-        flags = cluster.prepare(name, flags=[*TOOLS, "--tool_call_parser=xlam"]).flags
+        flags = prepare(name, flags=[*TOOLS, "--tool_call_parser=xlam"]).flags
         assert [flag for flag in flags if "call" in flag] == ["--tool_call_parser=xlam"]
 
 
@@ -206,13 +208,13 @@ def test_the_users_tool_parser_wins_and_an_unknown_family_needs_one():
 )
 def test_an_embedding_model_without_a_plan_gets_one_gpu(layout, gpus):
     model = folder_with({"model_type": "xlm-roberta", "architectures": ["XLMRobertaModel"]})
-    assert cluster.prepare(model, "leonardo", **layout).layout.gpus == gpus
+    assert prepare(model, "leonardo", **layout).layout.gpus == gpus
     assert "1 x GPU" in deploy.manifest(model, "knative", gpu="L4").text
 
 
 def test_a_model_that_writes_text_still_gets_the_whole_node():
     model = folder_with({"model_type": "chatglm", "architectures": ["ChatGLMModel"]})
-    assert cluster.prepare(model, "leonardo", nodes=1).layout.gpus == 4
+    assert prepare(model, "leonardo", nodes=1).layout.gpus == 4
 
 
 def test_block_fp8_starts_without_nvcc():
@@ -232,7 +234,7 @@ def test_block_fp8_starts_without_nvcc():
 def test_a_model_that_needs_deep_gemm_keeps_it_and_says_so():
     plan = memory.plan("DeepSeek-V3.2", "H200", tp=8)
     assert "DEEP_GEMM" not in plan.command
-    assert "needs DeepGEMM" in cluster.prepare("DeepSeek-V3.2", gpu="H200").doubts
+    assert "needs DeepGEMM" in prepare("DeepSeek-V3.2", gpu="H200").doubts
     assert "VLLM_USE_DEEP_GEMM" not in variables_of(deploy.manifest("DeepSeek-V3.2", "knative"))
 
 
@@ -243,7 +245,7 @@ def test_a_local_engine_uses_deep_gemm_only_with_its_compiler(nvcc, value, tmp_p
         Path("bin").mkdir()
         Path("bin/nvcc").write_text(f"#!/bin/sh\necho 'Cuda tools, release {nvcc}, V{nvcc}.1'")
         Path("bin/nvcc").chmod(0o755)
-    assert vllm.tuning_variables(True, 1, 1).get("VLLM_USE_DEEP_GEMM") == value
+    assert variables.tuning_variables(True, 1, 1).get("VLLM_USE_DEEP_GEMM") == value
 
 
 def test_a_pod_has_a_user_and_a_home_under_any_user_id():
@@ -264,9 +266,9 @@ CHECKED_FLAGS = """
 
 
 def test_every_flag_that_we_write_was_checked_in_the_newest_release(root):
-    fields = {field.name for field in dataclasses.fields(vllm.Options)}
+    fields = {field.name for field in dataclasses.fields(EngineOptions)}
     lines = [f"--{name.replace('_', '-')}" for name in fields - {"other_flags", "uncounted"}]
-    lines += [*vllm.parallel_flags(2, 2, 2), *vllm.node_flags(2, 1, "head", 1)]
+    lines += [*commands.parallel_flags(2, 2, 2), *commands.node_flags(2, 1, "head", 1)]
     script = (root / "slurm/serve.sbatch").read_text()
     lines += re.findall(r'(?:layout\+?=\(|"\$\{serve\[@\]\}").*', script)
     lines += [flag for path in root.glob("slurm/sites/*") for flag in sites.load(path).vllm_flags]

@@ -12,11 +12,10 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from shardlab import deploy
-from shardlab._basics.errors import InputError
-from shardlab._basics.paths import COURSE
-from shardlab._knowledge import models
-from shardlab._tools import cluster
+from shardlab import InputError, deploy, models
+from shardlab.cluster.launch import prepare
+from shardlab.models import built_in, revisions
+from shardlab.plumbing.paths import COURSE
 
 MODEL = "Qwen/Qwen3-8B"  # built in, with 36 layers
 REPOSITORY = "models--Qwen--Qwen3-8B"
@@ -29,7 +28,7 @@ SERVE, FETCH, BATCH = (
 
 
 def files_at(commit):
-    config = models.built_in_config(MODEL) | {"num_hidden_layers": 36 if commit == MAIN else 2}
+    config = built_in.built_in_config(MODEL) | {"num_hidden_layers": 36 if commit == MAIN else 2}
     small = ["generation_config.json", "tokenizer.json", "tokenizer_config.json"]
     return dict.fromkeys(small, b"{}") | {
         "config.json": json.dumps(config).encode(),
@@ -120,7 +119,7 @@ def cached(cache, commit, *references):
     ],
 )
 def test_a_snapshot_is_known_by_its_path(path, expected):
-    assert models.snapshot_of(path) == expected
+    assert revisions.snapshot_of(path) == expected
 
 
 @pytest.mark.parametrize(
@@ -144,7 +143,7 @@ def test_a_folder_takes_only_its_own_revision(tmp_path):
 
 
 def test_the_shape_is_that_of_the_revision(bash):
-    program = "from shardlab._knowledge.models import resolve\n"
+    program = "from shardlab.models import resolve\n"
     program += (
         f"for r in (None, 'main', 'v2', '{OTHER}'): print(resolve('{MODEL}', r).shape.layers)"
     )
@@ -245,14 +244,14 @@ def test_vllms_flag_is_the_same_as_ours(tmp_path, flags):
     site = tmp_path / "site.toml"
     site.write_text(f"vllm_flags = {json.dumps(flags)}")
     for launch in (
-        cluster.prepare("a/b", "generic", nodes=1, flags=flags),
-        cluster.prepare("a/b", site, nodes=1),
-        cluster.prepare("a/b", site, nodes=1, flags=flags, revision="v2"),
+        prepare("a/b", "generic", nodes=1, flags=flags),
+        prepare("a/b", site, nodes=1),
+        prepare("a/b", site, nodes=1, flags=flags, revision="v2"),
     ):
         assert (launch.revision, launch.flags) == ("v2", ("--revision", "v2"))
     for other in ({"revision": "v3"}, {"flags": ["--revision", "v3"]}):
         with pytest.raises(InputError, match="different values"):
-            cluster.prepare("a/b", site, nodes=1, **other)
+            prepare("a/b", site, nodes=1, **other)
     with pytest.raises(InputError, match="different values"):
         deploy.manifest("a/b", "lws", tp=1, flags=flags, revision="v3")
 

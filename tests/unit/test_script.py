@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import InputError, cluster, memory
-from shardlab._cli import main
-from shardlab._knowledge import sites, vllm
-from shardlab._tools.cluster import _draft, _launch, _script
+from shardlab import InputError, cluster, memory, sites
+from shardlab.cli import main
+from shardlab.cluster import launch as cluster_launch
+from shardlab.cluster import scripts as cluster_scripts
+from shardlab.cluster import site_draft
+from shardlab.sites import overrides
+from shardlab.sites.keys import Site
+from shardlab.vllm import releases
+from shardlab.vllm.releases import RELEASE
 
 REAL = ["isambard", "juwels", "leonardo", "lumi", "meluxina", "perlmutter", "snellius"]
 EXAMPLES = {
@@ -64,7 +69,7 @@ def shellcheck(text):
 
 @pytest.mark.parametrize("site", [*REAL, "generic", "practice"])
 def test_each_site_gives_the_same_scripts_with_other_settings(site, root, capsys):
-    scripts = {"batch.sbatch": _script.batch_script(sites.load(site), gpus=2)}
+    scripts = {"batch.sbatch": cluster_scripts.batch_script(sites.load(site), gpus=2)}
     for name, extra in (("serve.sbatch", []), ("fetch.sh", ["--fetch"])):
         assert main(["script", "Llama-3.1-70B", "--site", site, "--account=p1", *extra]) == 0
         scripts[name] = capsys.readouterr().out
@@ -91,11 +96,11 @@ def test_the_three_scripts_run_a_set_up_alike(root):
 def test_fetch_sh_names_the_default_image_once_and_no_site_names_it(root):
     text = (root / "slurm/fetch.sh").read_text()
     assert values(text.replace("MODEL=''", "MODEL=m"), "IMAGE_SOURCE") == [
-        f"docker://{vllm.image()}"
+        f"docker://{releases.image()}"
     ]
-    assert text.count(vllm.RELEASE) == 1
+    assert text.count(RELEASE) == 1
     for path in (root / "slurm/sites").iterdir():
-        assert vllm.RELEASE not in path.read_text()
+        assert RELEASE not in path.read_text()
 
 
 def test_the_released_lesson_can_still_cut_out_the_request_and_the_settings():
@@ -108,7 +113,9 @@ def test_the_released_lesson_can_still_cut_out_the_request_and_the_settings():
 
 def test_a_batch_job_gets_the_sites_request_and_folders():
     options = {"account": "p1", "venv": "~/v", "models": "/class/{account}"}
-    text = _script.batch_script(sites.with_options(sites.load("leonardo"), options), gpus=2)
+    text = cluster_scripts.batch_script(
+        overrides.with_options(sites.load("leonardo"), options), gpus=2
+    )
     assert request(text)[4:] == [
         "--time=01:00:00",
         "--nodes=1",
@@ -145,7 +152,7 @@ def test_a_path_means_the_same_in_the_job_and_here(written, expected, monkeypatc
     monkeypatch.delenv("SCRATCH", raising=False)
     for name, value in {"work": "/my work", "USER": "me", "HOME": "/h"}.items():
         monkeypatch.setenv(name, value)
-    assert sites.shared_models(sites.Site(models=written, account="p")) == Path(expected)
+    assert overrides.shared_models(Site(models=written, account="p")) == Path(expected)
 
 
 @pytest.mark.slow
@@ -195,7 +202,7 @@ def test_a_workshops_own_file(tmp_path):
         "max_time = 30\r\nmax_gpus = 4\r\naccount = 123 # é\r\n"
     )
     (folder / "meluxina.toml").write_bytes(own.encode("utf-8-sig"))
-    launch = _launch.prepare("Llama-3.1-8B", "MeluXina")
+    launch = cluster_launch.prepare("Llama-3.1-8B", "MeluXina")
     assert launch.layout.gpus_per_node == 1
     assert launch.gpu_hours == 2  # a whole node, for half an hour
     assert re.search(
@@ -277,7 +284,7 @@ def test_the_advised_way_to_share_a_node_costs_less(site, capsys):
     option = re.findall(r"With (\S+), you pay only", capsys.readouterr().err)[0]
     assert main([*command, option]) == 0
     assert "whole nodes" not in "".join(capsys.readouterr())
-    assert "pay only" not in _launch.prepare("Qwen3-8B", "perlmutter", replicas=3).notes[0]
+    assert "pay only" not in cluster_launch.prepare("Qwen3-8B", "perlmutter", replicas=3).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -322,8 +329,8 @@ def test_what_is_asked_for_is_what_is_given():
     assert "--gres=gpu:2\n" in cluster.script("Qwen3-8B", "leonardo", gpus_per_node=2)
     Path("own.toml").write_text('based_on = "meluxina"\nvenv = "~/v"')
     assert values(cluster.script("Qwen3-8B", "own.toml"), "IMAGE") == [""]
-    assert "these take 5" in _launch.prepare("Qwen3-8B", "leonardo", replicas=5).notes[0]
-    assert "as 2 minutes" in _launch.prepare("Qwen3-8B", "leonardo", time="2:00").notes[0]
+    assert "these take 5" in cluster_launch.prepare("Qwen3-8B", "leonardo", replicas=5).notes[0]
+    assert "as 2 minutes" in cluster_launch.prepare("Qwen3-8B", "leonardo", time="2:00").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -350,10 +357,10 @@ def test_a_draft_takes_the_largest_gpu_partition():
         "mig|gpu:1g.10gb:7(S:0)|32|256000|1:00:00|2|(null)\n"
         "gpu|gpu:l40s:4(S:0-1),shard:8|64+|512000|2-00:00:00|40|ib\n"
     )
-    Path("a.toml").write_text(_draft.from_sinfo(answer, None))
+    Path("a.toml").write_text(site_draft.from_sinfo(answer, None))
     site = sites.load("a.toml")
     assert (site.partition, site.gpu, site.cpus_per_gpu) == ("gpu", "L40S", 16)
     assert site.max_time == "2-00:00:00"
-    assert "FILL IN" in _draft.from_sinfo(answer, "mig")
+    assert "FILL IN" in site_draft.from_sinfo(answer, "mig")
     with pytest.raises(InputError, match="No partition 'cpu' has GPUs"):
-        _draft.from_sinfo(answer, "cpu")
+        site_draft.from_sinfo(answer, "cpu")

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from shardlab import ShardlabError, serving
-from shardlab._tools.serving import guard, share_command
+from shardlab.cluster.reaching import share_command
+from shardlab.endpoint import guard
 
 KERNEL = """
 from shardlab.serving import new_socket, start
@@ -141,7 +142,7 @@ def test_the_sharing_proxy_reports_why_it_cannot_start(key_file, expected):
 
 
 def test_the_relay_carries_long_messages_of_several_connections(stand_in_server, eventually):
-    relay = [sys.executable, "-m", "shardlab._basics.relay"]
+    relay = [sys.executable, "-m", "shardlab.plumbing.relay"]
     near_socket = serving.new_socket()
     command = [*relay, "near", near_socket, *relay, "far", stand_in_server]
     running = serving.start(command, log="relay.log")

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardlab import InputError, cluster, hub, memory
-from shardlab._course.settings import choose
-from shardlab._knowledge import hardware
+from shardlab import InputError, cluster, hardware, hub, memory
 from shardlab.hardware import Gpu, Inventory
+from shardlab.settings import choose
 
 SMALL, LARGE = memory.describe(hub.SMALL_MODEL), memory.describe(hub.GPU_MODEL)
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from shardlab._knowledge import vllm
+from shardlab.vllm.releases import OLDEST_CAPABILITY
 from shardlab_setup import SetupError, packages, system, target, uv, vllm_build
 from shardlab_setup.target import Machine
 
@@ -219,7 +219,7 @@ def test_setup_takes_the_vllm_release_from_pyproject_alone(root):
 
 
 def test_setup_and_the_package_agree_on_the_oldest_gpu():
-    assert target.OLDEST_CAPABILITY == vllm.OLDEST_CAPABILITY
+    assert target.OLDEST_CAPABILITY == OLDEST_CAPABILITY
 
 
 def test_setup_needs_only_the_standard_library(root):
@@ -254,5 +254,5 @@ def test_a_wheel_carries_the_course_and_no_tooling(tmp_path):
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert "shardlab/_files/slurm/serve.sbatch" in names
     assert "shardlab/_files/notebooks/00_where_am_i.ipynb" in names
-    assert "shardlab/_course/teaching/environment.sh.jinja" in names
+    assert "shardlab/teaching/environment.sh.jinja" in names
     assert not [name for name in names if name.startswith(("shardlab_setup", "shardlab_dev"))]

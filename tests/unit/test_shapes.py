@@ -6,8 +6,8 @@ import json
 import pytest
 
 from shardlab import InputError, memory
-from shardlab._knowledge import models
-from shardlab._knowledge.models import _describe, _families
+from shardlab.models import built_in, counting, families
+from shardlab.models.uncounted import CacheNotCounted
 
 SMALL = {
     "num_hidden_layers": 6,
@@ -90,7 +90,7 @@ def test_a_config_as_transformers_saves_it(family, sizes):
     from transformers import AutoConfig
 
     saved = AutoConfig.for_model(family, **sizes).to_diff_dict()
-    shape = _describe.from_config("m", saved)
+    shape = counting.from_config("m", saved)
     assert shape.parameters == pytest.approx(in_transformers(saved), rel=1e-4)
     assert shape._assumptions == ()
 
@@ -99,7 +99,7 @@ def test_every_family_is_compared_with_transformers(published_configs, recent_co
     folders = [*known_folders(recent_configs), *published_configs.glob("*--*")]
     compared = {memory.describe(folder)._family for folder in folders}
     compared |= {family for family, _ in WITHOUT_A_CONFIG} | {"qwen3_vl_moe_text"}
-    assert set(_families.FAMILIES) - compared == set()
+    assert set(families.FAMILIES) - compared == set()
 
 
 def test_recent_counts_are_near_the_published_sizes(recent_configs):
@@ -183,7 +183,7 @@ def test_a_hybrids_state_is_what_transformers_keeps():
     config = AutoConfig.for_model("qwen3_5_text", **SMALL, head_dim=32)
     model = AutoModelForCausalLM.from_config(config)
     kept = model(torch.zeros(1, 5, dtype=torch.long), use_cache=True).past_key_values.layers[0]
-    state = _describe.from_config("m", config.to_dict())._layers[0].cache
+    state = counting.from_config("m", config.to_dict())._layers[0].cache
     # transformers keeps one more input for the convolution than vLLM does.
     with_that_input = state._replace(conv_tokens=state.conv_tokens + 1)
     tensors = [*kept.conv_states.values(), *kept.recurrent_states.values()]
@@ -222,7 +222,7 @@ def test_sparse_attention_reserves_its_buffer_with_the_weights():
 
 @pytest.mark.parametrize("name", memory.MODELS)
 def test_a_wrong_value_in_any_field_gets_a_plan_or_a_message(name):
-    config = models.built_in_config(name)
+    config = built_in.built_in_config(name)
     text = config.get("text_config", config)
     for key in text:
         for value in ("many", -1, [], [[1]], {"a": 1}, None):
@@ -230,7 +230,7 @@ def test_a_wrong_value_in_any_field_gets_a_plan_or_a_message(name):
             if "text_config" in config:
                 changed = config | {"text_config": changed}
             try:
-                shape = _describe.from_config(name, changed)
+                shape = counting.from_config(name, changed)
             except InputError:
                 continue
             assert shape.parameters > 0
@@ -251,5 +251,5 @@ def test_the_caches_of_deepseek_v4_and_minimax_m3(recent_configs):
 
 def test_a_compression_that_vllm_lacks_is_refused(recent_configs):
     values = config_in(recent_configs / "deepseek-ai--DeepSeek-V4-Flash")
-    with pytest.raises(models.CacheNotCounted, match="compress_ratios"):
-        _describe.from_config("m", values | {"compress_ratios": [16] * 43})
+    with pytest.raises(CacheNotCounted, match="compress_ratios"):
+        counting.from_config("m", values | {"compress_ratios": [16] * 43})

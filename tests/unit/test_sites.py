@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import InputError, cluster, memory
-from shardlab._cli import main
-from shardlab._knowledge import sites
-from shardlab._knowledge.sites._site import KEYS
-from shardlab._tools.cluster import prepare
+from shardlab import InputError, cluster, memory, sites
+from shardlab.cli import main
+from shardlab.cluster.launch import prepare
+from shardlab.sites import overrides, time_limits
+from shardlab.sites.keys import KEYS, Site
 
 
 @pytest.fixture(autouse=True)
@@ -52,9 +52,11 @@ def test_the_chosen_site_is_the_named_one_or_the_environments_or_generic(monkeyp
 
 
 def test_an_option_that_changes_the_runtime_changes_its_flags_and_image():
-    site = sites.with_options(sites.load("perlmutter"), {"runtime": "apptainer", "image": "a.sif"})
+    site = overrides.with_options(
+        sites.load("perlmutter"), {"runtime": "apptainer", "image": "a.sif"}
+    )
     assert (site.runtime_flags, site.image) == (("--nv",), str(Path("a.sif").absolute()))
-    site = sites.with_options(sites.load("meluxina"), {"runtime": "shifter", "image": "a/b:1"})
+    site = overrides.with_options(sites.load("meluxina"), {"runtime": "shifter", "image": "a/b:1"})
     assert (site.runtime_flags, site.image) == ((), "a/b:1")
 
 
@@ -70,7 +72,7 @@ def test_another_gpu_keeps_neither_the_memory_nor_the_price(changes, expected):
     Path("base.toml").write_text('based_on = "snellius"\ngpu_memory = 30')
     lines = [f"{key} = {value!r}" for key, value in changes.items()]
     Path("own.toml").write_text("\n".join(['based_on = "base.toml"', *lines]))
-    for site in (sites.load("own.toml"), sites.with_options(sites.load("base.toml"), changes)):
+    for site in (sites.load("own.toml"), overrides.with_options(sites.load("base.toml"), changes)):
         assert (site.gpu_memory, site.billing_unit, site.billing_rate) == expected
 
 
@@ -92,13 +94,13 @@ def test_another_gpu_keeps_neither_the_memory_nor_the_price(changes, expected):
 def test_a_partition_keeps_the_gpu_only_if_it_is_known_to_have_it(base, changes, gpu, rate):
     lines = [f"{key} = {value!r}" for key, value in changes.items()]
     Path("own.toml").write_text("\n".join([f'based_on = "{base}"', *lines]))
-    for site in (sites.load("own.toml"), sites.with_options(sites.load(base), changes)):
+    for site in (sites.load("own.toml"), overrides.with_options(sites.load(base), changes)):
         assert (site.gpu, site.billing_rate) == (gpu, rate)
 
 
 def test_the_way_back_to_the_sites_own_partition_keeps_the_gpu():
     Path("own.toml").write_text('based_on = "lumi"\npartition = "dev-g"')
-    assert sites.with_options(sites.load("own.toml"), {"partition": "standard-g"}).gpu
+    assert overrides.with_options(sites.load("own.toml"), {"partition": "standard-g"}).gpu
 
 
 def test_a_job_in_another_partition_says_that_it_is_not_planned():
@@ -111,16 +113,16 @@ def test_a_job_in_another_partition_says_that_it_is_not_planned():
 
 
 def test_a_site_describes_its_network():
-    assert (sites.Site().network_gbit, sites.Site().rdma) == (0, True)
+    assert (Site().network_gbit, Site().rdma) == (0, True)
     Path("own.toml").write_text('based_on = "lumi"\nnetwork_gbit = 25\nrdma = false')
     site = sites.load("own.toml")
     assert (site.network_gbit, site.rdma) == (25, False)
 
 
 def test_a_shared_folder_with_a_variable_that_is_not_set_is_refused():
-    assert sites.shared_models(sites.Site()) is None
+    assert overrides.shared_models(Site()) is None
     with pytest.raises(InputError, match=r"has \$not_set, which is not set here"):
-        sites.shared_models(sites.Site(models="$not_set/models"))
+        overrides.shared_models(Site(models="$not_set/models"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -131,7 +133,7 @@ def test_a_file_in_each_encoding(encoding):
 
 def test_an_empty_file_has_the_defaults():
     Path("site.toml").touch()
-    assert sites.load("site.toml") == sites.Site(name="site")
+    assert sites.load("site.toml") == Site(name="site")
 
 
 @pytest.mark.parametrize(
@@ -182,4 +184,4 @@ def test_a_faulty_site_file(content, cause, capsys):
 
 def test_slurms_forms_of_time():
     forms = {"90": 90, "1:30": 1.5, "1:30:00": 90, "1-2": 1560, "1-0:30": 1470, "1-0:0:30": 1440.5}
-    assert {form: sites.minutes(form) for form in forms} == pytest.approx(forms)
+    assert {form: time_limits.minutes(form) for form in forms} == pytest.approx(forms)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from shardlab import cluster
-from shardlab._cli import main
-from shardlab._knowledge import vllm
-from shardlab._tools.cluster import _practice, _slurm, queue
+from shardlab.cli import main
+from shardlab.cluster import practice_cluster, queue, slurm
+from shardlab.vllm.variables import local_variables
 
 # A Slurm with two clusters. Job 42 exists on the one named "gpu", which has to be asked for.
 PROGRAMS = {
@@ -77,19 +77,22 @@ def test_stop_with_a_number_and_all_cancels_all(two_clusters, monkeypatch):
 
 
 def test_a_lessons_job_is_followed_to_its_cluster(two_clusters):
-    site = cluster.Cluster("slurm", "", [], _slurm.clean_environment())
+    site = cluster.Cluster("slurm", "", [], slurm.clean_environment())
     assert site.submit(["sbatch", "-M", "gpu", "serve.sbatch", "a/b"]).running
 
 
 def test_a_job_inherits_the_cluster_but_not_this_hosts_gpus():
     kept = {"SLURM_CLUSTERS": "gpu", "SLURM_JWT": "token", "SLURM_CONF": "/etc/slurm.conf"}
     dropped = {"SLURM_CLUSTER_NAME": "cpu", "HIP_VISIBLE_DEVICES": "3", "SLURM_JOB_ID": "1"}
-    assert _slurm.clean_environment(kept | dropped) == kept
+    assert slurm.clean_environment(kept | dropped) == kept
 
 
 def test_the_practice_cluster_never_passes_a_job_to_another(tmp_path):
     real = {"PATH": "", "SLURM_CLUSTERS": "gpu", "SBATCH_CLUSTERS": "gpu"}
-    assert set(_practice.Practice(tmp_path, None).environment(real)) == {"PATH", "SLURM_CONF"}
+    assert set(practice_cluster.Practice(tmp_path, None).environment(real)) == {
+        "PATH",
+        "SLURM_CONF",
+    }
 
 
 @pytest.mark.parametrize(("inherited", "expected"), [("0,1,2,3", "2,3"), (None, None)])
@@ -97,6 +100,6 @@ def test_hips_list_of_gpus_is_narrowed_with_cudas(monkeypatch, inherited, expect
     monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
     if inherited:
         monkeypatch.setenv("HIP_VISIBLE_DEVICES", inherited)
-    variables = os.environ | vllm.local_variables(["2", "3"])
+    variables = os.environ | local_variables(["2", "3"])
     assert variables["CUDA_VISIBLE_DEVICES"] == "2,3"
     assert variables.get("HIP_VISIBLE_DEVICES") == expected

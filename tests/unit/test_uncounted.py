@@ -6,7 +6,8 @@ import numpy
 import pytest
 from safetensors.numpy import save_file
 
-from shardlab._knowledge import models
+from shardlab import memory
+from shardlab.models.uncounted import CacheNotCounted
 
 SIZES = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "vocab_size": 512}
 SIZES["max_position_embeddings"] = 64
@@ -14,8 +15,8 @@ SIZES["max_position_embeddings"] = 64
 
 def refusal(folder, config):
     (folder / "config.json").write_text(json.dumps(config))
-    with pytest.raises(models.CacheNotCounted) as caught:
-        models.describe(folder)
+    with pytest.raises(CacheNotCounted) as caught:
+        memory.describe(folder)
     assert str(caught.value).startswith(caught.value.reason)
     return caught.value
 

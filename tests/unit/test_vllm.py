@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, deploy, memory
-from shardlab._cli import main
-from shardlab._knowledge import vllm
-from shardlab._tools.cluster._launch import prepare
+from shardlab.cli import main
+from shardlab.cluster.launch import prepare
+from shardlab.vllm.releases import RELEASE
 
 WITHOUT_A_GPU = ["script Qwen3-8B --nodes 1", "manifest Qwen3-8B --format lws"]
 
@@ -35,8 +35,8 @@ def test_every_file_that_names_a_release_names_ours(root):
         ["grep", "-rIoE", pattern, *places], cwd=root, capture_output=True, text=True, check=True
     )
     mentions = found.stdout.splitlines()
-    assert f"pyproject.toml:vllm=={vllm.RELEASE}" in mentions
-    assert [line for line in mentions if not line.endswith(vllm.RELEASE)] == []
+    assert f"pyproject.toml:vllm=={RELEASE}" in mentions
+    assert [line for line in mentions if not line.endswith(RELEASE)] == []
 
 
 @pytest.mark.parametrize("command", WITHOUT_A_GPU)

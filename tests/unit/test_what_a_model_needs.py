@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from shardlab import InputError, deploy, memory
-from shardlab._cli import main
-from shardlab._knowledge import models
-from shardlab._tools import cluster
+from shardlab import InputError, cluster, deploy, memory
+from shardlab.cli import main
+from shardlab.cluster import launch
+from shardlab.models import built_in
 
 
 def value_of(flag, flags):
@@ -28,7 +28,7 @@ def test_a_hybrid_gets_a_request_limit_that_its_cache_holds():
     limit = int(value_of("--max-num-seqs", plan.flags))
     assert limit * 4 <= blocks < 1024  # vLLM's default would not start
     options = {"gpu": "H100", "tp": 1, "max_model_len": 32768}
-    assert value_of("--max-num-seqs", cluster.prepare("Qwen3.5-27B", **options).flags) == str(limit)
+    assert value_of("--max-num-seqs", launch.prepare("Qwen3.5-27B", **options).flags) == str(limit)
     assert "--max-num-seqs" in deploy.manifest("Qwen3.5-27B", "lws", **options).text
     assert "--max-num-seqs" not in memory.plan("Qwen3-32B", "H100").flags
 
@@ -36,7 +36,7 @@ def test_a_hybrid_gets_a_request_limit_that_its_cache_holds():
 def test_a_users_request_limit_stays_and_is_refused_if_too_high():
     def plan_with(limit):
         flags = ["--max-num-seqs", limit]
-        return cluster.prepare("Qwen3.5-27B", gpu="H100", tp=1, max_model_len=32768, flags=flags)
+        return launch.prepare("Qwen3.5-27B", gpu="H100", tp=1, max_model_len=32768, flags=flags)
 
     assert value_of("--max-num-seqs", plan_with("200").flags) == "200"
     assert plan_with("200").layout.plan.can_start
@@ -61,7 +61,7 @@ def test_a_users_request_limit_stays_and_is_refused_if_too_high():
 )
 def test_a_model_that_thinks_gets_its_parser(name, parser):
     assert value_of("--reasoning-parser", memory.plan(name, "H200").flags) == parser
-    assert value_of("--reasoning-parser", cluster.prepare(name).flags) == parser  # with no GPU
+    assert value_of("--reasoning-parser", launch.prepare(name).flags) == parser  # with no GPU
     assert (f'"{parser}"' in deploy.manifest(name, "lws", gpu="H200").text) == bool(parser)
 
 
@@ -78,14 +78,14 @@ def test_a_model_that_thinks_gets_its_parser(name, parser):
 def test_in_one_family_the_name_or_the_template_tells_who_thinks(name, template, parser, tmp_path):
     folder = tmp_path / name
     folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(models.built_in_config("Qwen/Qwen3-8B")))
+    (folder / "config.json").write_text(json.dumps(built_in.built_in_config("Qwen/Qwen3-8B")))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
     assert value_of("--reasoning-parser", memory.plan(folder, "H100").flags) == parser
 
 
 @pytest.mark.parametrize("own", ["deepseek_r1", ""])
 def test_a_users_parser_replaces_ours(own):
-    flags = cluster.prepare("Qwen3-8B", flags=["--reasoning-parser", own]).flags
+    flags = launch.prepare("Qwen3-8B", flags=["--reasoning-parser", own]).flags
     assert flags == ("--reasoning-parser", own)
 
 
@@ -119,7 +119,7 @@ def test_a_site_whose_vllm_is_too_old_says_so(lines, tmp_path, capsys):
     assert "0.15 is too old for this model, which needs 0.17" in plan.obstacles[0]
     assert main(["serve", "Qwen3.5-27B", "--site", site, "--dry-run"]) == 2
     assert "too old" in capsys.readouterr().err
-    older = cluster.prepare("Qwen3-32B", site, quantization="fp8")
+    older = launch.prepare("Qwen3-32B", site, quantization="fp8")
     assert older.layout.plan.can_start
     assert value_of("--quantization", older.flags) == "fp8"  # as that release spells it
 
@@ -131,7 +131,7 @@ def test_a_version_must_be_text(tmp_path):
 
 def test_a_time_limit_that_loading_nearly_fills_gets_a_note():
     def notes(**options):
-        return " ".join(cluster.prepare("DeepSeek-R1", gpu="H100", nodes=4, **options).notes)
+        return " ".join(launch.prepare("DeepSeek-R1", gpu="H100", nodes=4, **options).notes)
 
     assert "Ask for --time 02:30:00" in notes()
     assert "--time" not in notes(time="02:30:00")

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from sphinx.cmd.build import build_main
 
-from shardlab._basics.paths import COURSE
-
-from . import _links, _search, _slides, _stage
+from shardlab.plumbing.paths import COURSE
+from shardlab_dev.site import links, search, slides, stage
 
 
 def _run_sphinx(builder: str, sources: Path, out: Path) -> list[str]:
@@ -55,7 +54,7 @@ def build(root: Path, out: Path, external: bool = False) -> list[str]:
             f"{out} is not an earlier build of the site, and would be replaced. "
             "Move it, or name another folder."
         ]
-    faults = _links.in_sources(root)
+    faults = links.in_sources(root)
     if faults:
         return faults
     with tempfile.TemporaryDirectory() as name:
@@ -63,13 +62,13 @@ def build(root: Path, out: Path, external: bool = False) -> list[str]:
         sources = scratch / "sources"
         built = scratch / "html"
         try:
-            _stage.write(root, sources, built)
-        except _slides.ChoiceError as error:
+            stage.write(root, sources, built)
+        except slides.ChoiceError as error:
             return [str(error)]
         faults = _run_sphinx("html", sources, built)
         if not faults:
-            _search.write_index(built)
-            faults = _links.in_site(built)
+            search.write_index(built)
+            faults = links.in_site(built)
         if external and not faults:
             faults = _run_sphinx("linkcheck", sources, scratch / "linkcheck")
         if not faults:

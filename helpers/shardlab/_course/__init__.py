@@ -1,1 +1,0 @@
-"""Layer 4, the course: lesson settings, exercises, pictures and teaching."""

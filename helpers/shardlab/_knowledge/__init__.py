@@ -1,1 +1,0 @@
-"""Layer 2, knowledge: models, hardware, vLLM, sites, the planner, and known failures."""

@@ -1,0 +1,1 @@
+"""The transformers engine. decode.py says why it is fast."""

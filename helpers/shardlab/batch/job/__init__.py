@@ -1,0 +1,1 @@
+"""--site: a batch as a Slurm job."""

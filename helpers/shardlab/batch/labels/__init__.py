@@ -1,0 +1,1 @@
+"""--choices: the probability of each label, for every engine."""

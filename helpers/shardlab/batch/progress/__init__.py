@@ -1,0 +1,1 @@
+"""The folder OUT.progress, from which a run continues."""

@@ -1,0 +1,1 @@
+"""From an input file to requests. input_file.py chooses the reader."""

@@ -1,0 +1,183 @@
+"""A job, from its submission to its end."""
+
+import contextlib
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from shardlab import InputError, ShardlabError
+from shardlab.cluster import job_log, job_progress, lease, slurm, through_slurm
+from shardlab.cluster.states import Ready
+from shardlab.plumbing.paths import private_folder
+from shardlab.sites import time_limits
+
+LOG_POLL_S = 0.5
+CANCEL_POLL_S = 1
+
+
+class Job:
+    """A submitted job. For serve.sbatch, `socket`, `on_head` and `tunnel` need it to be ready."""
+
+    def __init__(self, job_id: str, log: Path, env: Mapping[str, str]) -> None:
+        self.id = job_id
+        self.log = log
+        self.seconds = 0.0  # how long it held its nodes, once it has been waited for or cancelled
+        self._env = env
+        self._start_up = job_log.StartUp(log, job_id)
+        self._relay: through_slurm.Relay | None = None
+        self._lease: lease.Lease | None = None
+        self._closed = False
+        self._least_poll_s = 0.0
+
+    def _state(self) -> slurm.QueueEntry:
+        return slurm.queue_entry(self.id, self._env)
+
+    def _ready(self) -> Ready:
+        if self._closed:
+            raise InputError(
+                f"Job {self.id} has been cancelled. Run the cell that submits it again."
+            )
+        self._start_up.update()
+        if self._start_up.ready is None:
+            raise InputError(f"Job {self.id} is not ready. Wait for it; see shardlab status.")
+        return self._start_up.ready
+
+    @property
+    def on_head(self) -> list[str]:
+        """Put this before a command to run it where the socket is."""
+        one_task = ["--nodes=1", "--ntasks=1", f"--nodelist={self._ready().node}"]
+        return ["srun", f"--jobid={self.id}", "--overlap", *one_task]
+
+    @property
+    def socket(self) -> str:
+        """The path of the server's socket, on the job's first node."""
+        return self._ready().socket
+
+    @property
+    def tunnel(self) -> str:
+        """The ssh command for your laptop. Empty without Slurm."""
+        tunnel = self._ready().tunnel
+        return tunnel.command() if tunnel else ""
+
+    @property
+    def running(self) -> bool:
+        """Whether the job is running or still queued."""
+        return not self._closed and not self._state().ended
+
+    def connect(self) -> Path:
+        """A private socket on this machine that leads to the server. It ends with this process."""
+        if not self.on_head:
+            return Path(self.socket)
+        if self._relay is None or not self._relay.running:
+            folder = private_folder()
+            folder.rmdir()  # only its name is wanted
+            self._relay = through_slurm.relay(folder, self.on_head, self.socket, self._env)
+        return self._relay.socket
+
+    def disconnect(self) -> None:
+        """Close what `connect` opened. The server keeps running."""
+        if self._relay:
+            self._relay.stop()
+
+    def _follow(self, timeout_s: float, poll_s: float) -> None:
+        """Print each stage until the server is ready. Slurm is asked only every `poll_s`."""
+        started = time.monotonic()
+        asked = started
+        entry = self._state()
+        printed_stage = ""
+        while not entry.ended:
+            self._start_up.update()
+            stage = job_progress.stage(entry, self._start_up)
+            waited_s = time.monotonic() - started
+            if stage != printed_stage:
+                print(f"{waited_s:4.0f} s  {stage}", flush=True)
+                printed_stage = stage
+            if self._start_up.ready and entry.state in job_progress.RUNNING_STATES:
+                if self._start_up.ready.warning:
+                    print(f"Warning: {self._start_up.ready.warning}")
+                return
+            if waited_s > timeout_s:
+                raise ShardlabError(
+                    f"Job {self.id} is still {stage} after {timeout_s:.0f} s, so it was cancelled."
+                )
+            time.sleep(min(poll_s, LOG_POLL_S))
+            if time.monotonic() - asked >= max(poll_s, self._least_poll_s):
+                entry = self._state()
+                asked = time.monotonic()
+        raise ShardlabError(
+            f"Job {self.id} ended ({entry.state or 'gone'}) before it was ready.\n"
+            f"{job_progress.ending(self.log)}"
+        )
+
+    def wait_until_ready(self, timeout_s: float = math.inf, poll_s: float = 5) -> None:
+        """Report each change of state. If the wait fails or is interrupted, the job is cancelled.
+
+        A queue may take any time, and once the job runs, the script has a deadline of its own.
+        """
+        try:
+            self._follow(timeout_s, poll_s)
+        except BaseException:
+            self.cancel()
+            print(f"Job {self.id} is no longer in the queue.")
+            raise
+
+    def wait(self, poll_s: float = 2) -> str:
+        """Wait until the job ends by itself, and return its last state in Slurm.
+
+        If the wait is interrupted, the job is cancelled.
+        """
+        try:
+            entry = self._state()
+            while not entry.ended and not self._closed:
+                time.sleep(max(poll_s, self._least_poll_s))
+                entry = self._state()
+        except BaseException:
+            self.cancel()
+            raise
+        self._close(entry)
+        return entry.state or "ENDED"
+
+    def cancel(self, timeout_s: float = 120) -> None:
+        """Run scancel, then wait until Slurm has cleared the job away."""
+        self.disconnect()
+        if self._closed:  # by now, the same number could mean another job on another cluster
+            return
+        entry = self._state()
+        if not entry.ended:
+            slurm.call(["scancel", self.id], self._env)
+            entry = self._await_end(timeout_s)
+        self._close(entry)
+
+    def _await_end(self, timeout_s: float) -> slurm.QueueEntry:
+        deadline = time.monotonic() + timeout_s
+        entry = self._state()
+        while not entry.ended:
+            if time.monotonic() > deadline:
+                raise ShardlabError(
+                    f"Job {self.id} is cancelled but still ending. Watch it with: squeue --me"
+                )
+            time.sleep(CANCEL_POLL_S)
+            entry = self._state()
+        return entry
+
+    def _close(self, last_entry: slurm.QueueEntry) -> None:
+        """Note that the job has ended, and for how long it ran."""
+        self.disconnect()
+        if self._closed:
+            return
+        if self._lease:
+            self._lease.release()
+        with contextlib.suppress(InputError):  # it never started, or Slurm has forgotten it
+            self.seconds = round(60 * time_limits.minutes(last_entry.time_used))
+        self._closed = True
+
+
+def limit_polling(job: Job, poll_s: float) -> None:
+    """Ask Slurm about a waiting or running job at most every `poll_s`, as its site requires."""
+    job._least_poll_s = poll_s
+
+
+def end_with_this_process(job: Job, lease_file: Path) -> None:
+    """Have `job` cancelled when this process ends, however it ends."""
+    job._lease = lease.hold(lease_file, job.id, job._env)

@@ -1,0 +1,157 @@
+"""Running Slurm's commands, and reading their answers."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from shardlab import InputError, ShardlabError, hardware
+
+# These variables describe this machine and this job. A JupyterHub kernel is itself a job, and
+# sbatch would pass them on to the new one.
+_PREFIXES_OF_THIS_HOST = (
+    "SLURM_",
+    "SLURMD_",
+    "SRUN_",
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "OMP_NUM_THREADS",
+    "VLLM_HOST_IP",
+    "GLOO_SOCKET_IFNAME",
+    "TMPDIR",
+)
+# These say which Slurm to ask, and how to log in to it.
+_PREFIXES_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_")
+# A user's own filters, such as SQUEUE_PARTITION, would hide a job from our squeue and scancel.
+_PREFIXES_OF_FILTERS = ("SQUEUE_", "SCANCEL_")
+_SITES_EXPORT_RULE = "SBATCH_EXPORT"  # with NONE, a job would get none of the variables we give it
+FORGOTTEN = ""  # the state of a job that ended so long ago that Slurm no longer lists it
+UNKNOWN = "UNKNOWN"  # the state of any job while the controller does not answer
+_FINAL_STATES = {
+    FORGOTTEN,
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+
+
+class QueueEntry(NamedTuple):
+    """What squeue reports about one job."""
+
+    state: str
+    reason: str = ""
+    time_used: str = ""
+    time_left: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _FINAL_STATES
+
+
+def clean_environment(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """`environ` without the variables that a new job must not inherit."""
+    dropped = (*_PREFIXES_OF_THIS_HOST, *_PREFIXES_OF_FILTERS, _SITES_EXPORT_RULE)
+    return {
+        name: value
+        for name, value in environ.items()
+        if name.startswith(_PREFIXES_OF_THE_CLUSTER) or not name.startswith(dropped)
+    }
+
+
+def is_here() -> bool:
+    """Whether this machine belongs to a Slurm cluster."""
+    if not shutil.which("squeue"):
+        return False
+    if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
+        return True
+    return hardware.slurm_answers()
+
+
+def environment_here() -> dict[str, str]:
+    """The variables for commands to this machine's Slurm, or an error if it has none."""
+    if not is_here():
+        raise InputError(
+            "No Slurm answers here. Run this on your cluster's login node, "
+            "or try it with --site practice."
+        )
+    return clean_environment()
+
+
+def call(command: Sequence[str], env: Mapping[str, str], timeout_s: float = 300) -> str:
+    """Run a command, and return its standard output."""
+    program = command[0]
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout_s,
+        )
+    except FileNotFoundError as error:
+        raise ShardlabError(
+            f"{program} is not on PATH. Use a login node; if the cluster was closed, connect again."
+        ) from error
+    except subprocess.TimeoutExpired as error:
+        raise ShardlabError(
+            f"{program} gave no answer in {timeout_s:.0f} s. Check with sinfo, and try again."
+        ) from error
+    if done.returncode:
+        message = done.stderr.strip() or done.stdout.strip()
+        raise ShardlabError(f"{program} failed (status {done.returncode}): {message}")
+    return done.stdout
+
+
+def job_number(sbatch_output: str) -> str:
+    """The new job's number. A site may print lines of its own before it."""
+    numbers: list[str] = re.findall(r"(?:batch job |^)(\d+)", sbatch_output, re.MULTILINE)
+    if not numbers:
+        raise ShardlabError("sbatch printed no job number. Look for the job with: squeue --me")
+    return numbers[-1]
+
+
+def environment_of_job(sbatch_output: str, env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, for commands about the new job. With --clusters, sbatch says where the job went."""
+    clusters = re.findall(r"(?:^\d+;|batch job \d+ on cluster )(\S+)", sbatch_output, re.MULTILINE)
+    if clusters:
+        return {**env, "SLURM_CLUSTERS": clusters[-1]}
+    return dict(env)
+
+
+def squeue(options: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """The lines of an answer. With SLURM_CLUSTERS, older releases add a heading all the same."""
+    lines = call(["squeue", "--noheader", *options], env).splitlines()
+    return [line for line in lines if line.strip() and not line.startswith("CLUSTER: ")]
+
+
+def is_forgotten(error: ShardlabError) -> bool:
+    """Slurm's commands have the same exit status for a forgotten job and a busy controller."""
+    return "Invalid job id" in str(error)
+
+
+def queue_entry(job_id: str, env: Mapping[str, str]) -> QueueEntry:
+    """Ask squeue about a job, once."""
+    try:
+        lines = squeue(["--states=all", "--format=%T|%r|%M|%L", f"--jobs={job_id}"], env)
+    except ShardlabError as error:
+        return QueueEntry(FORGOTTEN if is_forgotten(error) else UNKNOWN)
+    tasks = [QueueEntry(*line.strip().split("|", 3)) for line in lines]
+    if not tasks:
+        return QueueEntry(FORGOTTEN)
+    # An array has a line for each task. It goes on while any task does, and fails if any has.
+    unfinished = [task for task in tasks if not task.ended]
+    if unfinished:
+        return unfinished[0]
+    failed = [task for task in tasks if task.state != "COMPLETED"]
+    return failed[0] if failed else tasks[0]

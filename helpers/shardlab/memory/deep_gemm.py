@@ -1,0 +1,42 @@
+"""Whether a plan meets DeepGEMM, which stops vLLM on a node without nvcc."""
+
+from collections.abc import Iterator
+
+from shardlab.memory.scenario import Scenario
+from shardlab.memory.schemes import Scheme, schemes_of
+from shardlab.vllm import deep_gemm
+from shardlab.vllm.deep_gemm import WITHOUT_DEEP_GEMM
+
+_MAJOR_CAPABILITIES = ("9", "10", "12")  # Hopper and Blackwell
+
+
+def _is_on_offer(scenario: Scenario) -> bool:
+    major = scenario.gpu.architecture.partition(".")[0]
+    return scenario.engine == "vllm" and major in _MAJOR_CAPABILITIES
+
+
+def variables(scenario: Scenario) -> dict[str, str]:
+    """What must stand before a `vllm serve` line, so that it starts without nvcc."""
+    shape = scenario.shape
+    if not _is_on_offer(scenario) or shape._is_sparse:
+        return {}
+    schemes = schemes_of(shape._quantization, None, shape._has_experts)
+    if Scheme.FP8_BLOCKS in schemes and deep_gemm.takes_deep_gemm_unchecked(scenario.version):
+        return WITHOUT_DEEP_GEMM
+    return {}
+
+
+def notes(scenario: Scenario) -> Iterator[str]:
+    for name, value in variables(scenario).items():
+        yield (
+            f"For these FP8 weights vLLM would choose DeepGEMM, which needs nvcc 12.9 or later. "
+            f"With that compiler, leave {name}={value} out."
+        )
+
+
+def warnings(scenario: Scenario) -> Iterator[str]:
+    if _is_on_offer(scenario) and scenario.shape._is_sparse:
+        yield (
+            "This model's sparse attention needs DeepGEMM, which compiles with nvcc 12.9 or later. "
+            "Use vLLM's own image, or load a CUDA toolkit and set CUDA_HOME."
+        )

@@ -1,0 +1,1 @@
+"""What any program needs: paths, processes, shell words, secrets. It knows nothing of models."""

@@ -1,0 +1,208 @@
+"""The learner's own copy of the course: making it, and bringing it up to date."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardlab import InputError
+from shardlab.plumbing.paths import COURSE
+
+_COPIED = ("notebooks/*.ipynb", "notebooks/*.csv", "slurm/*.sbatch", "slurm/*.sh")
+# In a copy, this file has the digest of each file as we wrote it.
+_RECORD = ".shardlab-copy.json"
+# The same for the copies that the first release made, which wrote no record.
+_FIRST_RELEASE = Path(__file__).with_name("first_release.json")
+
+
+def lessons(numbers: Sequence[str] = ()) -> list[Path]:
+    """The lessons with these numbers, or all lessons if no number is given."""
+    all_lessons = sorted(COURSE.glob("notebooks/*.ipynb"))
+    if not numbers:
+        return all_lessons
+    wanted = {number.zfill(2) for number in numbers}
+    known = {path.name[:2] for path in all_lessons}
+    unknown = wanted - known
+    if unknown:
+        raise InputError(
+            f"There is no lesson {min(unknown)}. Give numbers from 00 to {max(known)}."
+        )
+    return [path for path in all_lessons if path.name[:2] in wanted]
+
+
+def _without_outputs(notebook: bytes) -> bytes:
+    content = json.loads(notebook)
+    for cell in content["cells"]:
+        cell["metadata"].pop("slides", None)  # their notes may hold answers
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)
+    return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def _course_files() -> list[str]:
+    names: list[str] = []
+    for pattern in _COPIED:
+        names += [path.relative_to(COURSE).as_posix() for path in COURSE.glob(pattern)]
+    return sorted(names)
+
+
+def _cells(notebook: Path) -> list[list[str]]:
+    """Each cell's type and text. Running a notebook's last cell adds an empty one."""
+    cells = []
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        source = "".join(cell["source"]).strip()
+        if source:
+            cells.append([cell["cell_type"], source])
+    return cells
+
+
+def digest(path: Path) -> str:
+    """Equal for two files if neither has been edited. Empty for a file that we cannot read."""
+    try:
+        content = (
+            json.dumps(_cells(path)).encode() if path.suffix == ".ipynb" else path.read_bytes()
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return ""
+    return hashlib.sha256(content).hexdigest()
+
+
+def _record_in(folder: Path) -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / _RECORD).read_bytes()))
+    return {}
+
+
+def written_as(path: Path) -> str | None:
+    """The name under which any release wrote this file into a copy, if it is unchanged."""
+    own_digest = digest(path)
+    copy_folder = path.resolve().parent.parent
+    for record in (json.loads(_FIRST_RELEASE.read_bytes()), _record_in(copy_folder)):
+        for name, written in record.items():
+            if written == own_digest:
+                return str(name)
+    return None
+
+
+def _write(path: Path, content: bytes) -> None:
+    # A half-written file under the real name would count as the learner's work, and be kept.
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose a folder you can write to."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A file that has a newer version, and that an update must not replace."""
+
+    name: str
+    new_name: str
+    read_by: str = ""  # the kept lesson that needs it, if the learner has not changed it
+
+
+class Copy:
+    """The files in a learner's folder, compared with ours."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._ours = {name: digest(COURSE / name) for name in _course_files()}
+        self._written: dict[str, str] = json.loads(_FIRST_RELEASE.read_bytes())
+        self._written.update(_record_in(folder))
+
+    def _exists(self, name: str) -> bool:
+        return os.path.lexists(self._folder / name)
+
+    def _is_unchanged(self, name: str) -> bool:
+        path = self._folder / name
+        return not path.is_symlink() and digest(path) == self._written.get(name)
+
+    def _put(self, name: str, under: str) -> None:
+        content = (COURSE / name).read_bytes()
+        _write(self._folder / under, _without_outputs(content) if ".ipynb" in name else content)
+        self._written[under] = self._ours[name]
+        _write(self._folder / _RECORD, json.dumps(self._written, indent=1).encode())
+
+    def _place_beside(self, name: str) -> str:
+        """A name for our version: a free one, or that of an earlier one with no work in it."""
+        path = Path(name)
+        number = 1
+        while True:
+            suffix = ".new" if number == 1 else f".new{number}"
+            beside = path.with_suffix(f"{suffix}{path.suffix}").as_posix()
+            has_our_version = self._written.get(beside) == self._ours[name]
+            if has_our_version or not self._exists(beside) or self._is_unchanged(beside):
+                return beside
+            number += 1
+
+    def _reader_of(self, name: str, notebooks: Sequence[str]) -> str:
+        for notebook in notebooks:
+            with contextlib.suppress(OSError):
+                if Path(name).name.encode() in (self._folder / notebook).read_bytes():
+                    return notebook
+        return ""
+
+    def _older(self) -> list[str]:
+        """The files that come from another version than ours, edited or not."""
+        older = []
+        for name, ours in self._ours.items():
+            if self._exists(name) and ours not in (
+                self._written.get(name),
+                digest(self._folder / name),
+            ):
+                older.append(name)
+        return older
+
+    def _plan_update(self) -> tuple[list[str], list[Kept]]:
+        """The older files that an update replaces, and those that it keeps."""
+        older = self._older()
+        changed = [name for name in older if not self._is_unchanged(name)]
+        kept_lessons = [name for name in changed if name.endswith(".ipynb")]
+        replaceable = []
+        kept = []
+        for name in older:
+            is_unchanged_input = name not in changed and not name.endswith(".ipynb")
+            read_by = self._reader_of(name, kept_lessons) if is_unchanged_input else ""
+            if name in changed or read_by:
+                kept.append(Kept(name, self._place_beside(name), read_by))
+            else:
+                replaceable.append(name)
+        return replaceable, kept
+
+    def _lacks_new_version(self, file: Kept) -> bool:
+        is_current = self._written.get(file.new_name) == self._ours[file.name]
+        return not (is_current and self._exists(file.new_name))
+
+    def count_newer_files(self) -> int:
+        """How many files `update` would write."""
+        replaceable, kept = self._plan_update()
+        return len(replaceable) + sum(self._lacks_new_version(file) for file in kept)
+
+    def add_missing(self) -> tuple[list[str], list[str]]:
+        """Returns the files written, and those left as they were."""
+        missing = [name for name in self._ours if not self._exists(name)]
+        for name in missing:
+            self._put(name, under=name)
+        return missing, [name for name in self._ours if name not in missing]
+
+    def update(self) -> tuple[list[str], list[Kept]]:
+        """Replace what the learner has not changed, and put our version beside the rest."""
+        replaceable, kept = self._plan_update()
+        for name in replaceable:
+            self._put(name, under=name)
+        for file in filter(self._lacks_new_version, kept):
+            self._put(file.name, under=file.new_name)
+        return replaceable, kept
+
+
+def copy(folder: Path) -> None:
+    """Add the files that `folder` lacks."""
+    Copy(folder).add_missing()

@@ -1,0 +1,1 @@
+"""How things are said to vLLM: its release, image, flags and variables. vLLM is never imported."""
