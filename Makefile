@@ -9,6 +9,8 @@
 # make bench       measure speed and memory, in over an hour on two cores (BENCH="batch" for one)
 # make site        build the reference site and the slides, in site/
 # make pins        choose new versions for every package
+#
+# lab and setup install only what a class needs. The other targets add their own tools.
 
 PYTHON ?= python3
 COURSE ?= course
@@ -29,7 +31,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # The tests start hundreds of Python processes, and each would compile the same modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab setup test-tools lint test test-quick test-full test-gpu gpu-wheels outputs site bench pins
+.PHONY: lab setup lint test test-quick test-full test-gpu gpu-wheels outputs site bench pins
+.PHONY: python-version site-tools dev-tools test-tools
 .NOTPARALLEL:
 
 lab: setup
@@ -37,17 +40,25 @@ lab: setup
 	@PATH="$$PWD/$(BIN):$$PATH" $(BIN)/jupyter lab --config=helpers/shardlab_setup/jupyter_lab_config.json \
 		--ServerApp.root_dir="$$COURSE" $(LAB_FLAGS)
 
-setup:
+python-version:
 	@"$(PYTHON)" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))' || { \
 		echo "shardlab needs Python 3.11 to 3.14. Name one: make lab PYTHON=python3.12 (on a cluster, try: module avail python)"; \
 		exit 2; }
+
+setup: python-version
 	@$(SETUP) install
 
-test-tools: setup
+site-tools: python-version
+	@$(SETUP) install site
+
+dev-tools: python-version
+	@$(SETUP) install site dev
+
+test-tools: dev-tools
 	@$(SETUP) test-tools
 	$(BIN)/shardlab fetch granite-3.1-1b-a400m-instruct distilbert/distilgpt2
 
-lint: setup
+lint: dev-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
@@ -66,7 +77,7 @@ test-full: lint test-tools
 	$(PYTEST) --durations=20
 	$(BIN)/pytest tests/gpu
 
-test-gpu: setup
+test-gpu: dev-tools
 	$(BIN)/pytest tests/gpu
 
 # Three folders, so that the two large ones can stay behind. transformers brings numpy.
@@ -79,13 +90,13 @@ gpu-wheels:
 	rm "$(GPU_WHEELS)"/plots/numpy-*.whl
 	@du -sh "$(GPU_WHEELS)"/*
 
-outputs: setup
+outputs: dev-tools
 	$(BIN)/python -m shardlab_dev.outputs $(LESSONS)
 
-site: setup
+site: site-tools
 	$(BIN)/python -m shardlab_dev.site
 
-bench: setup
+bench: dev-tools
 	for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 pins:

@@ -1,15 +1,15 @@
-"""python -m shardlab_setup install|test-tools|hub|pins"""
+"""python -m shardlab_setup install [EXTRA ...] | test-tools | hub | pins"""
 
 import fcntl
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import ROOT, TOOLS, SetupError, announce, packages, system, target
+from shardlab_setup import ROOT, TOOLS, SetupError, announce, packages, system, target
 
 FAILED = 2
 INTERRUPTED = 130
@@ -78,7 +78,8 @@ def _fetch_models(environment: Path, on_gpu: bool) -> None:
         )
 
 
-def install() -> None:
+def install(*extras: str) -> None:
+    """Set up what a class needs, and the tools in these extras of pyproject.toml."""
     name = _choose_and_remember_target()
     on_gpu = name in target.GPU_TARGETS
     environment = _environment_for(name)
@@ -86,6 +87,8 @@ def install() -> None:
 
     packages.install(name, environment, vllm_cpu)
     _link(ROOT / ".venv", environment)
+    if extras:
+        packages.add_tools(name, environment, extras)
     _turn_off_jupyter_news(environment)
     if on_gpu:
         announce(
@@ -118,16 +121,16 @@ def _one_setup_at_a_time() -> Iterator[None]:
 
 
 def main() -> int:
-    actions = {
+    actions: dict[str, Callable[..., None]] = {
         "install": install,
         "test-tools": system.ensure_test_tools,
         "hub": system.ensure_hub,
         "pins": packages.repin,
     }
-    action = actions[sys.argv[1]]
+    name, *arguments = sys.argv[1:]
     try:
         with _one_setup_at_a_time():
-            action()
+            actions[name](*arguments)
     except SetupError as error:
         announce(str(error))
         return FAILED

@@ -7,7 +7,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from . import TOOLS, announce
+from shardlab_setup import TOOLS, announce
 
 # Each program, with the Debian package that has it.
 PRACTICE = {

@@ -4,7 +4,7 @@ import platform
 import subprocess
 from dataclasses import dataclass
 
-from . import SetupError
+from shardlab_setup import SetupError
 
 GPU_TARGETS = ("cuda", "cuda12")
 TARGETS = ("cpu", *GPU_TARGETS)

@@ -1,69 +1,58 @@
 """Get the uv installer, and run it with the package sources that pip is configured to use."""
 
 import ast
-import functools
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from . import ROOT, TOOLS, SetupError, announce
+from shardlab_setup import ROOT, TOOLS, SetupError, announce
 
 VERSION = "0.13.15"
-HOME = TOOLS / f"uv-{VERSION}"
+HOME = TOOLS / f"uv-{VERSION}"  # a virtual environment that holds only pip and uv
 FROM_PIP = {"index-url": "UV_DEFAULT_INDEX", "find-links": "UV_FIND_LINKS", "cert": "SSL_CERT_FILE"}
 OLDEST_MACOS = "14.0"  # the oldest for which all the packages have wheels
 
 
-def _succeeds(*command: str | Path) -> bool:
-    return subprocess.run(command, capture_output=True).returncode == 0
-
-
-@functools.cache
-def _pip() -> list[str]:
-    """The command that runs pip, or an empty list. Debian's bare Python has no pip of its own."""
-    own_pip = [sys.executable, "-m", "pip"]
-    if _succeeds(*own_pip, "--version"):
-        return own_pip
-    if _succeeds(sys.executable, "-m", "venv", "--clear", TOOLS / "pip"):
-        return [str(TOOLS / "pip/bin/python"), "-m", "pip"]
-    return []
-
-
-def _download() -> None:
-    announce(f"Fetching the uv installer {VERSION}.")
-    partial = TOOLS / "uv-partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    command = [*_pip(), "install", "--target", str(partial), f"uv=={VERSION}"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0:
+def _make_environment() -> None:
+    if subprocess.run([sys.executable, "-m", "venv", "--clear", HOME]).returncode != 0:
         raise SetupError(
-            f"{done.stderr}\npip could not fetch uv. "
-            "Run set-up where the package index can be reached."
+            f"{sys.executable} could not make a virtual environment; its message is above. "
+            "On Debian or Ubuntu: sudo apt-get install python3-venv. Without root, use the Python "
+            "of a module or of conda (environment.yml): make setup PYTHON=/path/to/python"
         )
-    shutil.rmtree(HOME, ignore_errors=True)
-    partial.rename(HOME)
+    # A site may name its package index in its Python's own folder, where the new pip does not look.
+    (HOME / "pip.conf").symlink_to(Path(sys.prefix, "pip.conf"))
 
 
-@functools.cache
-def _program() -> str:
-    own_uv = HOME / "bin/uv"
-    if own_uv.exists():
-        return str(own_uv)
-    if _pip():
-        _download()
-        return str(own_uv)
-    system_uv = shutil.which("uv")
-    if system_uv:
-        return system_uv
-    raise SetupError(
-        "This Python has neither pip nor venv. On Debian or Ubuntu: "
-        "sudo apt-get install python3-venv"
-    )
+def _pip() -> list[str | Path]:
+    return [HOME / "bin/python", "-m", "pip"]
 
 
-def sources(pip_config: str) -> dict[str, str]:
+def _install() -> None:
+    """Install uv with pip, unless that is already done.
+
+    The stamp file is written last, so an interrupted run never counts as done.
+    """
+    stamp = HOME / ".shardlab-installed"
+    if stamp.exists() and (HOME / "bin/python").exists():
+        return
+    announce(f"Fetching the uv installer {VERSION}.")
+    _make_environment()
+    # On a cluster, pip may be set to install into the home folder, and a module may bring a uv.
+    options = ["--quiet", "--disable-pip-version-check", "--no-user", "--ignore-installed"]
+    done = subprocess.run([*_pip(), "install", *options, f"uv=={VERSION}"])
+    if done.returncode != 0 or not (HOME / "bin/uv").exists():
+        raise SetupError(
+            f"pip could not install uv {VERSION} into {HOME}. Run set-up where the package index "
+            "can be reached. If your site's index lacks uv, name another with PIP_INDEX_URL=URL, "
+            "or a folder that has uv's wheel with PIP_FIND_LINKS=DIR. "
+            "If PIP_PREFIX or PIP_TARGET is set, unset it."
+        )
+    stamp.touch()
+
+
+def _sources(pip_config: str) -> dict[str, str]:
     """uv's variables for what `pip config list` printed.
 
     Many clusters reach packages only through a mirror, which pip is configured to use.
@@ -86,32 +75,33 @@ def sources(pip_config: str) -> dict[str, str]:
     return variables
 
 
-@functools.cache
-def _environment() -> dict[str, str]:
-    variables = {
+def _variables() -> dict[str, str]:
+    pip_config = subprocess.run([*_pip(), "config", "list"], capture_output=True, text=True)
+    return {
         # A cache beside the environments keeps gigabytes out of a small home folder. It also lets
         # uv link files instead of copying them.
         "UV_CACHE_DIR": str(TOOLS / "cache"),
         "UV_SYSTEM_CERTS": "1",
         "MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS,
+        **_sources(pip_config.stdout),
+        **os.environ,
     }
-    if _pip():
-        done = subprocess.run([*_pip(), "config", "list"], capture_output=True, text=True)
-        variables.update(sources(done.stdout))
-    variables.update(os.environ)
-    return variables
+
+
+def _succeeds(arguments: tuple[str | Path, ...], silently: bool) -> bool:
+    _install()
+    command = [HOME / "bin/uv", *arguments]
+    done = subprocess.run(command, env=_variables(), cwd=ROOT, capture_output=silently)
+    return done.returncode == 0
 
 
 def attempt(*arguments: str | Path) -> bool:
     """Run uv silently, and return whether it succeeded. For a step that has an alternative."""
-    command = [_program(), *arguments]
-    done = subprocess.run(command, env=_environment(), cwd=ROOT, capture_output=True)
-    return done.returncode == 0
+    return _succeeds(arguments, silently=True)
 
 
 def run(*arguments: str | Path) -> None:
-    done = subprocess.run([_program(), *arguments], env=_environment(), cwd=ROOT)
-    if done.returncode != 0:
+    if not _succeeds(arguments, silently=False):
         raise SetupError(
             "uv failed; its message is above. Fix that and run the same command: "
             "downloads are kept."

@@ -4,14 +4,12 @@ The package index has only the makers' CUDA 13 build.
 """
 
 import platform
-import tomllib
 import urllib.request
 from pathlib import Path
 
-from . import ROOT, SetupError, announce
-from .target import glibc
+from shardlab_setup import EXTRAS, SetupError, announce
+from shardlab_setup.target import glibc
 
-EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 VERSION = EXTRAS["cuda"][0].removeprefix("vllm==")
 DOWNLOADS = f"https://github.com/vllm-project/vllm/releases/download/v{VERSION}"
 # The oldest glibc that each wheel accepts is in its name, and changes between releases. GitHub's

@@ -44,7 +44,8 @@ def test_every_imported_library_is_declared(graph, root):
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     for_users = declared([*project["dependencies"], *extras["course"], *extras["cuda"]])
+    tools = declared([*extras["site"], *extras["dev"]])
     assert undeclared_imports(graph, "shardlab", for_users) == []
-    assert undeclared_imports(graph, "shardlab_dev", for_users | declared(extras["dev"])) == []
+    assert undeclared_imports(graph, "shardlab_dev", for_users | tools) == []
     assert undeclared_imports(graph, "shardlab_setup", set()) == []
     assert "chardet" in undeclared_imports(graph, "shardlab", for_users - {"chardet"})

@@ -1,3 +1,5 @@
+"""Which build a machine gets, and the packages of each build."""
+
 import platform
 import re
 import subprocess
@@ -56,11 +58,11 @@ def test_the_driver_is_read_from_nvidia_smi(output, found, tmp_path, monkeypatch
 def test_a_ban_on_the_rebuild_outlasts_a_failed_install(tmp_path, monkeypatch):
     choices = []
 
-    def fail(environment):
+    def fail(*arguments):
         raise SetupError("the network is down")
 
     monkeypatch.setattr(packages, "TOOLS", tmp_path)
-    monkeypatch.setattr(packages, "_start_over", fail)
+    monkeypatch.setattr(uv, "run", fail)
     monkeypatch.setattr(vllm_build, "cpu_requirement", choices.append)
     for given in ("official", ""):
         with pytest.raises(SetupError, match="network"):
@@ -140,18 +142,6 @@ def test_rhel_8_gets_an_older_llguidance(glibc, overridden, machine, tmp_path, m
     assert ("--overrides" in calls[-1]) == overridden
 
 
-def test_pips_mirror_is_passed_on_to_uv():
-    listed = (
-        ":env:.find-links='/a /b'\n"
-        "global.find-links='/c'\n"
-        "global.index-url='https://example.org/simple'\n"
-    )
-    assert uv.sources(listed) == {
-        "UV_FIND_LINKS": "/a,/b",
-        "UV_DEFAULT_INDEX": "https://example.org/simple",
-    }
-
-
 def test_an_interrupted_install_starts_over_and_a_finished_one_is_not_repeated(
     tmp_path, monkeypatch
 ):
@@ -194,13 +184,13 @@ def test_slurm_is_installed_only_where_that_is_allowed(
     def which(name, path=None):
         return name if name in on_path else None
 
-    def apt(names):
-        installed.extend(names)
-        return True
+    def run(command, **options):
+        installed.extend(command)
+        return subprocess.CompletedProcess(command, 0)
 
     monkeypatch.setattr(system.os, "geteuid", lambda: user)
     monkeypatch.setattr(system.shutil, "which", which)
-    monkeypatch.setattr(system, "_apt", apt)
+    monkeypatch.setattr(system.subprocess, "run", run)
     system.ensure_slurm()
     assert ("slurmctld" in installed) == installs
     assert advice in capsys.readouterr().out

@@ -11,7 +11,7 @@ import pytest
 
 from shardlab import hub
 from shardlab_dev.running import LESSONS
-from shardlab_setup import TOOLS, packages, uv
+from shardlab_setup import packages, uv
 
 
 def copy_working_tree(root, source):
@@ -37,7 +37,6 @@ def git_url(source):
 @pytest.fixture
 def install(root, tmp_path, monkeypatch):
     """Install from a wheel or a git URL. The copy of the tree that they are made of is removed."""
-    TOOLS.mkdir(exist_ok=True)
     monkeypatch.chdir(tmp_path)
     source = tmp_path / "source"
     copy_working_tree(root, source)
@@ -51,7 +50,7 @@ def install(root, tmp_path, monkeypatch):
         uv.run("venv", "--quiet", "--python", sys.executable, tmp_path / "env")
         command = ["pip", "install", "--quiet", "--python", tmp_path / "env/bin/python"]
         if extra:  # the CPU build, as set-up installed it
-            uv.attempt(*command, "--no-deps", f"torch=={packages._torch_version()}+cpu")
+            uv.attempt(*command, "--no-deps", f"torch=={packages.torch_version()}+cpu")
         uv.run(*command, "--constraints", packages.PINS / "cpu.txt", f"shardlab{extra} @ {url}")
         shutil.rmtree(source)
         return shardlab
