@@ -6,6 +6,7 @@
 import re
 import sys
 
+from shardlab.diagnosis.advice import general_advice
 from shardlab.diagnosis.catalogue import KINDS, Entry, entries
 from shardlab_dev.site import markdown
 
@@ -26,7 +27,7 @@ def _escaped(text: str) -> str:
 
 
 def _section(entry: Entry) -> str:
-    cause, fix = entry.advice({})
+    cause, fix = general_advice(entry)
     source = f"`{entry.source}`" if entry.evidence == "report" else _escaped(entry.source)
     origin = _ORIGINS[entry.evidence].format(source=source, quote=_escaped(entry.quote))
     if entry.kind != "cause":

@@ -2,10 +2,12 @@
 
 import pytest
 
-from shardlab.diagnosis import explain_text, parts, reading
-from shardlab.diagnosis.arguments import Given, Setting
+from shardlab.diagnosis import explain_text
+from shardlab.diagnosis.advice import parts
+from shardlab.diagnosis.advice.remedies import advised_in, fitted
 from shardlab.diagnosis.catalogue import entries
-from shardlab.diagnosis.remedies import advised_in, fitted
+from shardlab.diagnosis.reading import blocks
+from shardlab.diagnosis.reading.arguments import Given, Setting
 
 STUCK = "TimeoutError: RPC call to execute_model timed out."
 NO_CACHE = "ValueError: No available memory for the cache blocks."
@@ -91,7 +93,7 @@ def test_a_variable_that_was_set_is_not_advised(evidence):
 
 
 def test_arguments_count_in_later_blocks(monkeypatch):
-    monkeypatch.setattr(reading, "BLOCK", 200)
+    monkeypatch.setattr(blocks, "BLOCK", 200)
     fix = fix_for(*["waiting"] * 99, arguments(enforce_eager=True), *["loading"] * 99, STUCK)
     assert fix.startswith(f"{ALREADY}--enforce-eager (line 100). ")
 

@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
-from shardlab.diagnosis import explain_text, numbers
+from shardlab.diagnosis import explain_text
+from shardlab.diagnosis.advice import general_advice
 from shardlab.diagnosis.catalogue import EVIDENCE, KINDS, UNVERIFIED_NOTE, entries
-from shardlab.diagnosis.patterns import Pattern
+from shardlab.diagnosis.catalogue.patterns import Pattern
+from shardlab.diagnosis.matching.values import with_calculated
 from shardlab_dev import troubleshooting
 from shardlab_dev.site import markdown
 
@@ -41,7 +43,7 @@ def test_entries_are_well_formed():
 
 def test_advice_uses_only_values_that_a_log_can_give():
     sizes = "total capacity of 9 GiB 0 bytes free this process has 1 GiB"
-    calculated = set(numbers.with_calculated({"heads": "8"}, sizes)) | {"library", "caller"}
+    calculated = set(with_calculated({"heads": "8"}, sizes)) | {"library", "caller"}
     for entry in entries():
         available = set(calculated)
         matching = BY_TITLE[entry.refines or entry.title]
@@ -50,7 +52,7 @@ def test_advice_uses_only_values_that_a_log_can_give():
         optional_text = "".join(re.findall(r"\[\[.*?\]\]", entry.cause + entry.fix))
         used = set(re.findall(r"\{(\w+)\}", optional_text))
         assert used <= available, entry.title
-        assert not re.search(r"\{[a-z]+\}|\[\[|<[<?]|[>?]>|  ", " ".join(entry.advice({}))), (
+        assert not re.search(r"\{[a-z]+\}|\[\[|<[<?]|[>?]>|  ", " ".join(general_advice(entry))), (
             entry.title
         )
 
@@ -117,7 +119,7 @@ def test_an_unverified_entry_is_marked_in_its_finding_and_in_the_list():
     for section, entry in zip(sections, entries(), strict=True):
         is_unverified = entry.evidence == "unverified"
         assert ("**Unverified.**" in section) == is_unverified, entry.title
-        assert (UNVERIFIED_NOTE in entry.advice({})[0]) == is_unverified, entry.title
+        assert (UNVERIFIED_NOTE in general_advice(entry)[0]) == is_unverified, entry.title
     finding = explain_text("ModuleNotFoundError: No module named 'fcntl'\n")[0]
     assert UNVERIFIED_NOTE in str(finding)
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from shardlab import InputError
 from shardlab.cli import main
-from shardlab.diagnosis import explain, explain_text, reading
+from shardlab.diagnosis import explain, explain_text
+from shardlab.diagnosis.reading import blocks
 
 ERROR = "OSError: [Errno 122] Disk quota exceeded"
 LOG = f"starting é\nloading\n{ERROR}\nsrun: error: n: task 0: Exited with exit code 1\n"
@@ -47,7 +48,7 @@ def test_where_blocks_end_makes_no_difference(size, monkeypatch):
         + "  more\n" * 30
         + "CUDA out of memory\nbye\n"
     )
-    monkeypatch.setattr(reading, "BLOCK", size)
+    monkeypatch.setattr(blocks, "BLOCK", size)
     (finding,) = explain_text(log)
     assert finding.line == 122
     assert finding.title == "Out of memory while loading the weights"
@@ -60,7 +61,7 @@ def test_where_blocks_end_makes_no_difference(size, monkeypatch):
     ids=["lines", "one line"],
 )
 def test_memory_does_not_grow_with_the_log(filler, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "BLOCK", 2**16)
+    monkeypatch.setattr(blocks, "BLOCK", 2**16)
     explain_text(filler + ERROR)  # loads the catalogue
     log = tmp_path / "log"
     log.write_text(filler * 3000 + f"\n{ERROR}\n")

@@ -6,7 +6,7 @@ import pytest
 
 from shardlab import diagnosis
 from shardlab.cli import main
-from shardlab.diagnosis import reading
+from shardlab.diagnosis.reading.blocks import BLOCK
 
 WORKS = (
     'INFO:     Application startup complete.\nINFO:     "POST /v1/completions HTTP/1.1" 200 OK\n'
@@ -120,7 +120,7 @@ def test_the_evidence_has_no_secret():
 
 
 def test_evidence_from_different_blocks_is_joined():
-    filler = "INFO nothing\n" * (reading.BLOCK // 6)
+    filler = "INFO nothing\n" * (BLOCK // 6)
     (warning,) = diagnosis.explain_text(f"{arguments(nnodes=2)}\n{filler}{SOCKET}\n").warnings
     assert warning.line == filler.count("\n") + 2
     assert "line 1 asks for 2 nodes" in warning.cause

@@ -9,13 +9,25 @@ _CONSEQUENCE_CHARACTERS = 120
 
 @dataclass(frozen=True)
 class Finding:
-    line: int  # counted from 1, as by grep -n
-    text: str  # that line's message, without prefixes or secrets
+    """One line of a log, with what it means. The wording may change between releases.
+
+    Attributes:
+        line: Its number, counted from 1, as by grep -n.
+        text: Its message, without prefixes or secrets.
+        cause: What went wrong.
+        fix: What to try. It leaves out the settings that the log shows the job to have already.
+        title: Its heading in the list of known messages. Empty for an error that is not known.
+        process: The rank or process that wrote it. Empty if the log does not say.
+        follows: Whether it is probably only a consequence of the first finding.
+    """
+
+    line: int
+    text: str
     cause: str
     fix: str
-    title: str  # its heading in the list of known messages; empty for an error that is not known
-    process: str = ""  # the rank or process that wrote it, where the log says
-    follows: bool = False  # probably only a consequence of the first finding
+    title: str
+    process: str = ""
+    follows: bool = False
 
     def __str__(self) -> str:
         where = f"Line {self.line}"
@@ -27,27 +39,15 @@ class Finding:
         return f"{where}: {self.text}\nCause: {self.cause}\nFix: {self.fix}"
 
 
-@dataclass(frozen=True)
-class Hit:
-    """A possible finding, with what the ranking needs to know about it."""
-
-    finding: Finding
-    # One of KINDS. For an unknown error, "exception" or "logged error".
-    # For a known message in a warning, "clue" or "fault".
-    kind: str
-    transient: bool  # no fault if the log then shows progress
-    raised: bool  # as an exception
-    chained: bool  # another exception was raised from this one
-
-    @property
-    def line(self) -> int:
-        return self.finding.line
-
-
 class Diagnosis(tuple[Finding, ...]):
-    """The findings, root cause first. Empty when the log shows no fault."""
+    """A tuple of findings, root cause first. It is empty when the log shows no fault.
 
-    warnings: tuple[Finding, ...] = ()  # what makes the job slower; these are no faults
+    Attributes:
+        warnings: Findings about what makes the job slower, usually the most costly first.
+            They are no faults, so they are not in the tuple.
+    """
+
+    warnings: tuple[Finding, ...] = ()
 
     def __repr__(self) -> str:
         paragraphs = [str(finding) for finding in self] or ["No fault found in this log."]

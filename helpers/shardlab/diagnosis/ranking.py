@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from shardlab.diagnosis.findings import Diagnosis, Hit
+from shardlab.diagnosis.findings import Diagnosis
 from shardlab.diagnosis.scan import Scan
-from shardlab.diagnosis.stopping import DEATH_WITHOUT_ERROR
+from shardlab.diagnosis.scan.hits import Hit
+from shardlab.diagnosis.scan.stopping import DEATH_WITHOUT_ERROR
 
 _MAX_FINDINGS = 4
 _MAX_EXACT_CAUSES = 2

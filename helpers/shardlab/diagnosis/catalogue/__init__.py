@@ -1,4 +1,4 @@
-"""The known messages, read from catalogue/*.toml, where each table is one `Entry`."""
+"""The known messages, read from this folder's TOML files, where each table is one `Entry`."""
 
 import re
 import tomllib
@@ -7,9 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from shardlab.diagnosis.arguments import Given
-from shardlab.diagnosis.patterns import Pattern
-from shardlab.diagnosis.remedies import fitted
+from shardlab.diagnosis.catalogue.patterns import Pattern
 
 # Where several entries match one line, the kind that comes first here wins.
 KINDS = {
@@ -47,7 +45,7 @@ class Entry:
     title: str
     topic: str
     # In the cause and the fix, [[text]] may hold a {name}, which is a word from the log.
-    # That text is left out unless the log gave all its words. For <<lists>>, see remedies.py.
+    # That text is left out unless the log gave all its words. advice/remedies.py has <<lists>>.
     cause: str
     fix: str
     evidence: str  # one of EVIDENCE
@@ -80,11 +78,6 @@ class Entry:
     def counts_quietly(self) -> bool:
         """Whether the message counts in a warning or a note too."""
         return self.in_warning != "nothing" or self.kind in _KINDS_LOGGED_AS_NOTES
-
-    def advice(self, values: dict[str, str]) -> tuple[str, str]:
-        """Cause and fix as plain text, for a job whose settings are not known."""
-        cause, fix = self.filled(values)
-        return cause, fitted(fix, Given())
 
     def filled(self, values: dict[str, str]) -> tuple[str, str]:
         """Cause and fix, with the log's own words filled in."""

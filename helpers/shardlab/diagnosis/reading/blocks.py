@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, cast
 
-from shardlab.diagnosis.lines import REACH
+from shardlab.diagnosis.reading.lines import REACH
 from shardlab.plumbing import api_keys
 
 BLOCK = 2**20  # characters

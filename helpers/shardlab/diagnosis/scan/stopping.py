@@ -1,7 +1,7 @@
 """Which errors still count in a job that has finished its work."""
 
-from shardlab.diagnosis.findings import Hit
-from shardlab.diagnosis.lines import Line
+from shardlab.diagnosis.reading.lines import Line
+from shardlab.diagnosis.scan.hits import Hit
 
 DEATH_WITHOUT_ERROR = "A worker died without an error"
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from shardlab.diagnosis.remedies import advised_in, sentences
+from shardlab.diagnosis.advice.remedies import advised_in, sentences
 
 
 @dataclass(frozen=True)

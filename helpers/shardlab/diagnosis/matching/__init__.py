@@ -1,12 +1,9 @@
 """Choosing the catalogue's entry for one line of a log."""
 
-from shardlab.diagnosis.arguments import Given
 from shardlab.diagnosis.catalogue import KINDS, Entry, entries
-from shardlab.diagnosis.lines import Line
-from shardlab.diagnosis.numbers import with_calculated
-from shardlab.diagnosis.packages import packages_in
-from shardlab.diagnosis.patterns import Pattern, any_match, fold
-from shardlab.plumbing.secrets import redact
+from shardlab.diagnosis.catalogue.patterns import Pattern, any_match, fold
+from shardlab.diagnosis.reading.arguments import Given
+from shardlab.diagnosis.reading.lines import Line
 
 # A pattern whose words all occur in the block that is being read, and its entry.
 Candidate = tuple[Pattern, Entry]
@@ -73,16 +70,6 @@ def silences_at(line: Line) -> list[Entry]:
     folded = fold(line.text)
     silences = [entry for entry in entries() if entry.kind == "silence"]
     return [entry for entry in silences if any_match(entry.patterns, folded)]
-
-
-def values_in(line: Line, entry: Entry) -> dict[str, str]:
-    """The line's words and numbers for the entry's advice. The earlier pattern has priority."""
-    text = redact(line.text)
-    values: dict[str, str] = {}
-    for pattern in entry.patterns + entry.details:
-        kept_words = pattern.values(text) or {}
-        values = kept_words | values
-    return with_calculated(values, text) | packages_in(text, line.last_frame)
 
 
 def refined(entry: Entry, line: Line, values: dict[str, str], given: Given) -> Entry:

@@ -1,6 +1,6 @@
 """What to try first for an error whose message does not name its cause."""
 
-from shardlab.diagnosis.arguments import Given, name_of
+from shardlab.diagnosis.reading.arguments import Given, name_of
 
 # vLLM runs without these, and each brings in code that fewer people use.
 _OPTIONAL = (

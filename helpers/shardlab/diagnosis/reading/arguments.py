@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from shardlab.diagnosis.lines import Line
+from shardlab.diagnosis.reading.lines import Line
 
 _MOST_KEPT = 200  # lines of each source
 _MOST_READ = 50  # of one marker in a block
@@ -142,7 +142,7 @@ def _words(marker: str) -> frozenset[bytes]:
 
 _WORDS_OF = {marker: _words(marker) for source in _SOURCES.values() for marker in source.markers}
 _WORDS_OF["PYTHON"] = frozenset([b"pythonnousersite"])
-WORDS = frozenset().union(*_WORDS_OF.values())
+ARGUMENT_WORDS = frozenset().union(*_WORDS_OF.values())
 
 
 class Setting(NamedTuple):
@@ -203,7 +203,7 @@ class Arguments:
         self._lines_read = 0
 
     def read(self, block: str, words: frozenset[bytes], line_count: int) -> None:
-        """`words` are those of WORDS that the block has, and `line_count` ends with the block."""
+        """`words` are the block's ARGUMENT_WORDS, and `line_count` ends with the block."""
         for name, source in _SOURCES.items():
             starts: set[int] = set()
             for marker in source.markers:

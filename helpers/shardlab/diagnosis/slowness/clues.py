@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardlab.diagnosis.lines import Line, printable
+from shardlab.diagnosis.reading.lines import Line, printable
 
 _MOST_KEPT = 500  # of each kind
 _MAX_TEXT = 300
@@ -58,7 +58,7 @@ def _first_words(pattern: str) -> frozenset[bytes]:
 
 
 _WORDS_OF = {name: _first_words(pattern) for name, pattern in _PATTERNS.items()}
-WORDS = frozenset().union(*_WORDS_OF.values())
+CLUE_WORDS = frozenset().union(*_WORDS_OF.values())
 
 
 class Clue(NamedTuple):
@@ -85,7 +85,7 @@ class Clues:
     _lines_read: int = 0
 
     def read(self, block: str, words: frozenset[bytes]) -> None:
-        """`words` are those of WORDS that the block has."""
+        """`words` are those of CLUE_WORDS that the block has."""
         for name, regex in _REGEXES.items():
             if not _WORDS_OF[name] <= words:
                 continue

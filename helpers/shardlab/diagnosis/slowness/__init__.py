@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from shardlab.diagnosis.clues import Clue, Clues
+from shardlab.diagnosis.advice.remedies import fitted
 from shardlab.diagnosis.findings import Finding
+from shardlab.diagnosis.reading.arguments import Arguments
+from shardlab.diagnosis.slowness.clues import Clue, Clues
 
 _MANY_PREEMPTIONS = 10
 _LASTING = 2  # reports of the load, which vLLM writes every ten seconds
@@ -193,5 +196,11 @@ _RULES = (
 )
 
 
-def warnings(clues: Clues) -> tuple[Finding, ...]:
-    return tuple(warning for rule in _RULES for warning in rule(clues))
+def warnings(clues: Clues, arguments: Arguments) -> tuple[Finding, ...]:
+    """The warnings that the clues allow, each with a fix that suits the job's settings."""
+    found = []
+    for rule in _RULES:
+        for warning in rule(clues):
+            fix = fitted(warning.fix, arguments.at(warning.line))
+            found.append(replace(warning, fix=fix))
+    return tuple(found)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from shardlab.diagnosis.arguments import Given, name_of, setting_of
+from shardlab.diagnosis.reading.arguments import Given, name_of, setting_of
 
 _SENTENCE_END = re.compile(r"(?<=\.) ")
 _ASIDE = re.compile(r"<\?(.*?)\?>")

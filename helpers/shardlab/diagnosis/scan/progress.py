@@ -2,8 +2,8 @@
 
 import re
 
-from shardlab.diagnosis.lines import REACH, Line
-from shardlab.diagnosis.patterns import Pattern
+from shardlab.diagnosis.catalogue.patterns import Pattern
+from shardlab.diagnosis.reading.lines import REACH, Line
 
 
 def _signs(*texts: str) -> tuple[Pattern, ...]:

@@ -1,6 +1,11 @@
-"""Values for the advice that are calculated from a message's own numbers."""
+"""The values that fill in an entry: a line's own words, and what is calculated from its numbers."""
 
 import re
+
+from shardlab.diagnosis.catalogue import Entry
+from shardlab.diagnosis.matching.packages import packages_in
+from shardlab.diagnosis.reading.lines import Line
+from shardlab.plumbing.secrets import redact
 
 _SIZE = r"(\d{1,6}(?:\.\d{1,3})?) (GiB|MiB|KiB|bytes)"
 _GIB_PER_UNIT = {"GiB": 1, "MiB": 2**-10, "KiB": 2**-20, "bytes": 2**-30}
@@ -55,3 +60,13 @@ def with_calculated(values: dict[str, str], text: str) -> dict[str, str]:
     if others_gib:
         calculated["others"] = f"{others_gib:.1f}"
     return values | calculated
+
+
+def values_in(line: Line, entry: Entry) -> dict[str, str]:
+    """The line's words and numbers for the entry's advice. The earlier pattern has priority."""
+    text = redact(line.text)
+    values: dict[str, str] = {}
+    for pattern in entry.patterns + entry.details:
+        kept_words = pattern.values(text) or {}
+        values = kept_words | values
+    return with_calculated(values, text) | packages_in(text, line.last_frame)

@@ -1,9 +1,10 @@
 """The cause and the fix for one line, from its entry, its traceback and the job's settings."""
 
-from shardlab.diagnosis import packages, parts, remedies, suspects
-from shardlab.diagnosis.arguments import Given
+from shardlab.diagnosis.advice import parts, remedies, suspects
 from shardlab.diagnosis.catalogue import Entry
-from shardlab.diagnosis.lines import Line, printable
+from shardlab.diagnosis.matching import packages
+from shardlab.diagnosis.reading.arguments import Given
+from shardlab.diagnosis.reading.lines import Line, printable
 
 _MAX_ADVICE = 2000
 _MAX_QUOTED_ADVICE = 250
@@ -21,6 +22,7 @@ _UNKNOWN_FIX = (
 def advice_for(
     line: Line, entry: Entry | None, values: dict[str, str], given: Given
 ) -> tuple[str, str]:
+    """Cause and fix. `entry` is None for an error that the catalogue does not know."""
     cause, fix = entry.filled(values) if entry else (_UNKNOWN_CAUSE, _UNKNOWN_FIX)
     kind = entry.kind if entry else "family"
     is_known = kind != "family"
@@ -38,3 +40,9 @@ def advice_for(
         own_advice = printable(line.advice, _MAX_QUOTED_ADVICE)
         fix = f'First try what the message says: "{own_advice}". {fix}'
     return printable(cause, _MAX_ADVICE), fix
+
+
+def general_advice(entry: Entry) -> tuple[str, str]:
+    """Cause and fix as plain text, without a log."""
+    cause, fix = entry.filled({})
+    return cause, remedies.fitted(fix, Given())

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from shardlab.diagnosis import clues as diagnosis_clues
-from shardlab.diagnosis import matching, progress, stopping
+from shardlab.diagnosis import matching
 from shardlab.diagnosis.advice import advice_for
-from shardlab.diagnosis.arguments import WORDS, Arguments
 from shardlab.diagnosis.catalogue import Entry, entries
-from shardlab.diagnosis.findings import Finding, Hit
-from shardlab.diagnosis.lines import REACH, Line, printable
-from shardlab.diagnosis.patterns import Pattern, fold, words_in
+from shardlab.diagnosis.catalogue.patterns import Pattern, fold, words_in
+from shardlab.diagnosis.findings import Finding
+from shardlab.diagnosis.matching.values import values_in
+from shardlab.diagnosis.reading.arguments import ARGUMENT_WORDS, Arguments
+from shardlab.diagnosis.reading.lines import REACH, Line, printable
+from shardlab.diagnosis.scan import progress, stopping
+from shardlab.diagnosis.scan.hits import Hit
+from shardlab.diagnosis.slowness.clues import CLUE_WORDS, Clues
 
 _ERROR_MARKERS = (
     re.compile(r"Error\b"),
@@ -42,7 +45,7 @@ def _vocabulary() -> frozenset[bytes]:
     patterns = [*progress.STARTED, *progress.WORKED, *progress.WENT_ON]
     for entry in entries():
         patterns += entry.patterns
-    return WORDS.union(diagnosis_clues.WORDS, *(pattern.words for pattern in patterns))
+    return ARGUMENT_WORDS.union(CLUE_WORDS, *(pattern.words for pattern in patterns))
 
 
 class _Block:
@@ -72,7 +75,7 @@ class Scan:
     started: bool = False
     line_count: int = 0
     arguments: Arguments = field(default_factory=Arguments)
-    clues: diagnosis_clues.Clues = field(default_factory=diagnosis_clues.Clues)
+    clues: Clues = field(default_factory=Clues)
     _tail: str = ""
     _has_worked: bool = False
     _stop_line: int | None = None  # where the job began to stop
@@ -182,7 +185,7 @@ class Scan:
 
     def _on_stopping(self, line: Line, entry: Entry) -> None:
         if entry.kind == "done":
-            counts = matching.values_in(line, entry)
+            counts = values_in(line, entry)
             if counts.get("answered") != counts.get("rows"):
                 return
             self._has_worked = True
@@ -214,7 +217,7 @@ class Scan:
         key = f"{entry.title} (warning)" if is_warning else entry.title
         if entry.kind == "harmless" or key in self.live:
             return
-        values = matching.values_in(line, entry)
+        values = values_in(line, entry)
         exact = matching.refined(entry, line, values, self.arguments.at(self._number(line)))
         if exact.kind == "harmless":
             return
