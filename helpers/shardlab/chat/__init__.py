@@ -6,15 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from shardlab.chat.conversation import Conversation
-from shardlab.chat.transcript import render, turn
+from shardlab.chat.transcript import during_turn, render
 
 __all__ = ["Conversation", "widget"]
 
-LAST_KEYS_S = 0.3  # the last typed letters may reach the kernel just after Enter does
+_LAST_KEYS_S = 0.3  # the last typed letters may reach the kernel just after Enter does
 
 
 def widget(conversation: Conversation) -> Any:
-    """A chat window that continues `conversation`. Make it a cell's last line."""
+    """A chat window for a notebook. Make the call a cell's last line.
+
+    Args:
+        conversation: The chat that the window shows and continues.
+    """
     import ipywidgets
 
     transcript = ipywidgets.HTML(render(conversation.history))
@@ -31,14 +35,14 @@ def widget(conversation: Conversation) -> Any:
     worker = ThreadPoolExecutor(max_workers=1)
 
     def answer() -> None:
-        time.sleep(LAST_KEYS_S)
+        time.sleep(_LAST_KEYS_S)
         text = box.value
         if not text.strip():
             return
         box.value = ""
         stopped.clear()
         stop.disabled = False
-        for html, unsent_text in turn(conversation, text, stopped.is_set):
+        for html, unsent_text in during_turn(conversation, text, stopped.is_set):
             transcript.value = html
             if unsent_text:
                 box.value = unsent_text

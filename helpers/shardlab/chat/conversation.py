@@ -18,9 +18,22 @@ _CHECK_THE_JOB = "Check that the job and the tunnel still run."
 
 
 class Conversation:
-    """A chat with one server. `server` is a URL or a socket's path.
+    """A chat with one server.
 
-    Without `model`, the model's name is taken from the server.
+    Args:
+        server: The server's URL, or the path of its socket. Its key, if it needs one, is taken
+            from VLLM_API_KEY.
+        model: The model's name on that server. By default, the server is asked for it.
+        system: A system message, which is sent before the history. By default there is none.
+        max_new_tokens: The most tokens of one answer. By default, the server decides.
+        temperature: How random the answers are; 0 always takes the likeliest token. By default,
+            the server decides.
+
+    Attributes:
+        model: The model's name.
+        history: The questions and answers so far, as dicts with "role" and "content". Clear it
+            to start again.
+        cut_short: Whether the last answer reached a limit on tokens.
     """
 
     def __init__(
@@ -43,22 +56,33 @@ class Conversation:
         if temperature is not None:
             self._settings["temperature"] = temperature
         self.history: list[dict[str, str]] = []
-        self.cut_short = False  # whether the last answer reached a limit on tokens
+        self.cut_short = False
 
     def ask(self, text: str) -> Iterator[str]:
         """Yield the answer piece by piece.
 
         A turn that fails or is abandoned leaves the history as it was.
+
+        Args:
+            text: The question. It is sent when the first piece is asked for.
         """
         given = 0
-        with closing(self._turn(text, is_stopped=lambda: False)) as turn:
+        with closing(self.turn(text, is_stopped=lambda: False)) as turn:
             for answer in turn:
                 if len(answer["content"]) > given:
                     yield answer["content"][given:]
                     given = len(answer["content"])
 
-    def _turn(self, text: str, is_stopped: Callable[[], bool]) -> Generator[Message, None, None]:
-        """Yield the answer whenever it grows, and also several times a second while it does not."""
+    def turn(self, text: str, is_stopped: Callable[[], bool]) -> Generator[Message, None, None]:
+        """Like `ask`, but for a chat window: yield the whole answer so far.
+
+        That happens whenever the answer grows, and also several times a second while it does not.
+
+        Args:
+            text: The question.
+            is_stopped: Is called before each yield. If it returns True, the answer ends there,
+                and what has come of it stays in the history.
+        """
         question = {"role": "user", "content": text}
         answer = Message(role="assistant", content="")
         request = {"model": self.model, "messages": [*self._opening, *self.history, question]}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlab.chat.conversation import Conversation
-from shardlab.chat.transcript import turn
+from shardlab.chat.transcript import during_turn
 from shardlab.endpoint import guard
 from shardlab.plumbing.paths import state_folder
 
@@ -32,7 +32,7 @@ def _app(conversation: Conversation) -> Any:
         tab_conversation = copy.copy(conversation)
         tab_conversation.history = history  # each browser tab has one, which `ask` extends
         tab.is_stopped = False
-        updates = turn(tab_conversation, text, lambda: tab.is_stopped)
+        updates = during_turn(tab_conversation, text, lambda: tab.is_stopped)
         yield next(updates)  # this shows the question and empties the box
         for transcript_html, unsent_text in updates:
             # The user may already be typing the next message, so the box is left as it is.

@@ -14,7 +14,7 @@ from shardlab.chat.client import openai_client
 from shardlab.chat.message import Piece, Silence
 from shardlab.endpoint import Endpoint
 
-TICK_S = 0.2
+_TICK_S = 0.2
 CHECK_AFTER_S = 3  # of silence
 HEALTH_TIMEOUT_S = 3
 
@@ -60,7 +60,7 @@ class _Receiver:
             receiving = asyncio.create_task(self._receive(client))
             watching = asyncio.create_task(self._watch_health(client))
             while not receiving.done() and not self.is_abandoned.is_set():
-                await asyncio.wait([receiving], timeout=TICK_S)
+                await asyncio.wait([receiving], timeout=_TICK_S)
             watching.cancel()
             if not receiving.cancel():
                 receiving.result()
@@ -80,7 +80,7 @@ def pieces(endpoint: Endpoint, request: dict[str, Any]) -> Generator[Piece, None
     try:
         while True:
             try:
-                received = receiver.inbox.get(timeout=TICK_S)
+                received = receiver.inbox.get(timeout=_TICK_S)
             except queue.Empty:
                 seconds = time.monotonic() - receiver.heard_at
                 received = Piece(silence=Silence(seconds, receiver.is_unhealthy))

@@ -72,7 +72,7 @@ def render(messages: list[dict[str, str]]) -> str:
     return f'<div role="log" style="{_FRAME_STYLE}"><div>{blocks}</div></div>'
 
 
-def turn(
+def during_turn(
     conversation: Conversation, text: str, is_stopped: Callable[[], bool]
 ) -> Iterator[tuple[str, str]]:
     """Ask, and yield the transcript each time that it changes, together with any unsent text.
@@ -84,7 +84,7 @@ def turn(
     shown = render([*earlier, question, Message(role="assistant", content="")])
     yield shown, ""
     try:
-        with closing(conversation._turn(text, is_stopped)) as answers:
+        with closing(conversation.turn(text, is_stopped)) as answers:
             for answer in answers:
                 transcript = render([*earlier, question, answer])
                 if transcript != shown:

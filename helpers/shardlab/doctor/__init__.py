@@ -94,9 +94,13 @@ class _ProbeThread(threading.Thread):
 
 
 def examine(models: str | Iterable[str] = (), timeout_s: float = 5) -> Report:
-    """Check this machine for the lessons and for `models`. Returns within `timeout_s`.
+    """Check this machine for the lessons, and for some models of your own.
 
-    Each of `models` is a Hub id, a built-in name or a folder.
+    Args:
+        models: One model or several, each a Hub id, a built-in name or a folder. With none, the
+            check is for the lessons' models.
+        timeout_s: Return within this many seconds, 3600 at most. A check that has not finished
+            by then gets the status "unknown".
     """
     if not 0 < timeout_s <= _LONGEST_TIMEOUT_S:
         raise InputError(

@@ -24,20 +24,34 @@ class Result:
 
 @dataclass(frozen=True)
 class Check:
+    """One result of `examine`. Its texts hold no secrets and no names of other users.
+
+    Attributes:
+        name: What was checked, such as "driver". Several checks may share a name.
+        status: "ok", "note" or "problem"; or "unknown" if the check failed or ran out of time.
+        found: What the check saw.
+        fix: What to do about it. Empty when the status is "ok".
+    """
+
     name: str
-    status: Status  # "unknown" if the check itself failed or ran out of time
+    status: Status
     found: str
-    fix: str  # empty when the status is "ok"
+    fix: str
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Prints as text that is safe to paste into a ticket."""
+    """What `examine` found. It prints as text that is safe to paste into a ticket.
+
+    Attributes:
+        checks: Every check, in the order in which they are printed.
+    """
 
     checks: tuple[Check, ...]
 
     @property
     def problems(self) -> tuple[Check, ...]:
+        """The checks whose status is "problem"."""
         return tuple(check for check in self.checks if check.status == "problem")
 
     def __repr__(self) -> str:
