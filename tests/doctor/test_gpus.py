@@ -40,7 +40,7 @@ def smi(machine, *cards, processes=""):
 
 @pytest.fixture(autouse=True)
 def no_amd_driver(machine):
-    machine.patch.setattr(driver, "_AMD_DEVICE", machine.folder / "kfd")
+    machine.patch.setattr(driver, "AMD_DEVICE", machine.folder / "kfd")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from shardlab.vllm.releases import OLDEST_CAPABILITY
 
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 _OLDEST_DRIVER_FOR_SETUP = _OLDEST_DRIVER[12]  # `make setup` has no build for an older CUDA
-_AMD_DEVICE = Path("/dev/kfd")
+AMD_DEVICE = Path("/dev/kfd")
 _QUOTED_CHARACTERS = 200  # of nvidia-smi's output
 
 
@@ -30,9 +30,9 @@ def _without_nvidia_cards(output: str, torch: TorchBuild) -> Result:
     if "mismatch" in output:
         fix = "The driver was updated while loaded: have the node rebooted."
         return Result("problem", quotation, fix)
-    if _AMD_DEVICE.exists() and torch.platform == "ROCm":
+    if AMD_DEVICE.exists() and torch.platform == "ROCm":
         return Result("ok", f"An AMD driver, and {torch}. Their versions are not compared.")
-    if _AMD_DEVICE.exists():
+    if AMD_DEVICE.exists():
         fix = "To compute on AMD GPUs, use a ROCm build or your site's image."
         return Result("note", f"An AMD driver, but {torch}.", fix)
     found = f"No GPU here, and {torch}."

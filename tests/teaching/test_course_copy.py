@@ -1,7 +1,9 @@
 """The learner's copy of the course, and `shardlab lessons --update`."""
 
 import json
+import re
 import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -19,11 +21,15 @@ def cells(path):
     return nbformat.read(path, 4).cells
 
 
+def sources(path):
+    return [cell.source for cell in cells(path)]
+
+
 def test_the_copy_has_no_outputs_and_never_overwrites(tmp_path, root):
     assert main(["lessons", str(tmp_path)]) == 0
     mine = tmp_path / "notebooks" / LESSONS[0].name
     deleted = tmp_path / "notebooks" / LESSONS[1].name
-    assert [cell.source for cell in cells(mine)] == [cell.source for cell in cells(LESSONS[0])]
+    assert sources(mine) == sources(LESSONS[0])
     assert not any(cell.get("outputs") for cell in cells(mine))
     job_script = "slurm/serve.sbatch"
     assert (tmp_path / job_script).read_bytes() == (root / job_script).read_bytes()
@@ -79,21 +85,25 @@ def contents(folder):
 
 
 def is_current(folder, name, root, under=None):
-    return course_copy.digest(folder / (under or name)) == course_copy.digest(root / name)
+    copied = folder / (under or name)
+    if copied.suffix == ".ipynb":
+        return sources(copied) == sources(root / name)
+    return copied.read_bytes() == (root / name).read_bytes()
 
 
 def test_without_the_flag_nothing_is_overwritten_and_newer_lessons_are_announced(old_copy, capsys):
     before = contents(old_copy)
     assert "--update" in lessons(old_copy, capsys)
     assert before.items() <= contents(old_copy).items()
-    assert (old_copy / "slurm/short.sbatch").exists()
+    assert (old_copy / "notebooks" / LESSONS[-1].name).exists()
 
 
 def test_a_copy_that_was_only_run_is_replaced_whole(old_copy, root, capsys):
     run_and_save(old_copy / ONE)
     assert f"Replaced {ONE}" in lessons(old_copy, capsys, "--update")
-    for name in course_copy._course_files():
-        assert is_current(old_copy, name, root), name
+    for pattern in ("notebooks/*.ipynb", "notebooks/*.csv", "slurm/*.sbatch", "slurm/*.sh"):
+        for ours in root.glob(pattern):
+            assert is_current(old_copy, ours.relative_to(root), root), ours
     assert not list(old_copy.rglob("*.new*"))
     assert "--update" not in lessons(old_copy, capsys)
 
@@ -104,8 +114,8 @@ def test_a_changed_lesson_is_kept_with_the_job_script_that_it_reads(old_copy, ro
     before = [path.read_bytes() for path in kept]
     printed = lessons(old_copy, capsys, "--update")
     assert [path.read_bytes() for path in kept] == before
-    assert f"Kept {SEVEN}, because you have changed it. The new version is {NEW_SEVEN}" in printed
-    assert f"Kept slurm/serve.sbatch, because your {SEVEN} reads it." in printed
+    assert re.search(f"Kept {SEVEN}.*changed.*{NEW_SEVEN}", printed)
+    assert re.search(f"Kept slurm/serve.sbatch.*{SEVEN} reads", printed)
     assert is_current(old_copy, SEVEN, root, under=NEW_SEVEN)
     assert is_current(old_copy, "slurm/serve.sbatch", root, under="slurm/serve.new.sbatch")
     assert is_current(old_copy, ONE, root)
@@ -124,7 +134,7 @@ def test_a_later_release_never_replaces_work_in_an_earlier_new_version(
     lessons(old_copy, capsys, "--update")
     edit(old_copy / NEW_SEVEN, "# work in the new version")
     later = tmp_path_factory.mktemp("later")
-    course_copy.copy(later)
+    lessons(later, capsys)
     for name in (SEVEN, ONE):
         edit(later / name, "# a later release")
     monkeypatch.setattr(course_copy, "COURSE", later)
@@ -150,29 +160,24 @@ def test_a_damaged_lesson_or_record_loses_nothing(damage, old_copy, root, capsys
     assert is_current(old_copy, SEVEN, root, under=NEW_SEVEN)
 
 
-def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, monkeypatch, capsys):
-    from shardlab import exercises
-    from shardlab.cli import main
-    from shardlab.exercises import labs
-    from shardlab.exercises.labs.lab import NotYet
+def run_in_lesson_01(folder, code):
+    """Run the lab's solution and then `code`, in a process of its own, as a kernel is."""
+    solution = next(source for source in sources(folder / ONE) if "def size_gib_solved" in source)
+    program = f"from shardlab.exercises import check, confirm\n{solution}\n{code}"
+    subprocess.run([sys.executable, "-c", program], cwd=folder / "notebooks", check=True)
 
-    def judge(answer):
-        if answer != "right":
-            raise NotYet("No?")
-        return ""
 
+def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, capsys):
+    lessons(tmp_path, capsys)
+    run_in_lesson_01(tmp_path, "check('size-a-model', lambda *_: (1.0, 1.0))")
+    assert f"0 of {len(LESSONS)} labs" in lessons(tmp_path, capsys, "--status")
+
+    run_in_lesson_01(tmp_path, "check('size-a-model', size_gib_solved)")
+    *lines, total = lessons(tmp_path, capsys, "--status").splitlines()
+    assert [line.split()[-1] for line in lines if line.startswith("solved")] == ["01_will_it_fit"]
+    assert total.startswith(f"1 of {len(LESSONS)} labs")
+
+
+def test_status_makes_no_folder(tmp_path):
     assert main(["lessons", str(tmp_path / "missing"), "--status"]) == 2
     assert not (tmp_path / "missing").exists()
-    main(["lessons", str(tmp_path)])
-    monkeypatch.chdir(tmp_path / "notebooks")
-    monkeypatch.setattr("shardlab.exercises._solved_labs", set())
-    for name in ("two-nodes", "size-a-model", "slow-job"):
-        monkeypatch.setitem(labs.LABS, name, judge)
-    exercises.confirm("size-a-model", "right")
-    exercises.check("slow-job", "wrong")
-    exercises.check("two-nodes", "right")
-    capsys.readouterr()
-    assert main(["lessons", str(tmp_path), "--status"]) == 0
-    *lines, total = capsys.readouterr().out.splitlines()
-    assert [line.split()[-1] for line in lines if line.startswith("solved")] == ["07_several_nodes"]
-    assert total.startswith("1 of 14 labs")

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, ShardlabError, chat
-from shardlab.chat import transcript
 from shardlab.endpoint import Endpoint
 
 KEY = "my-own-key-1234"
@@ -146,14 +145,6 @@ def test_a_refusal_is_explained_and_not_retried(server, status, message, expecte
     assert len(server.requests) == 1
 
 
-def test_a_history_with_any_role_is_shown():
-    history = [{"role": "system", "content": "Be brief."}, {"role": "<tool>", "content": "4"}]
-    shown = transcript.render(history)
-    assert "<b>system</b>" in shown
-    assert "<b>&lt;tool&gt;</b>" in shown
-    assert "<tool>" not in shown
-
-
 def test_a_gateway_without_its_server_is_not_blamed_on_the_models_name(server, monkeypatch):
     monkeypatch.setattr(ScriptedHandler, "do_GET", lambda self: self.send_error(502), raising=False)
     with pytest.raises(ShardlabError, match="HTTP 502") as raised:
@@ -225,16 +216,3 @@ def test_an_infinite_timeout_works_and_nan_is_refused(server):
 def test_openai_is_imported_only_to_chat():
     code = "import sys, shardlab.cli, shardlab.batch, shardlab.chat; print('openai' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-def test_the_widget_answers_and_gives_a_refused_message_back(stand_in_server, eventually):
-    transcript, controls = chat.widget(chat.Conversation(stand_in_server)).children
-    box, send, _stop, clear = controls.children
-    box.value = "<b>"
-    send.click()
-    eventually(lambda: "1 messages. &lt;b&gt;" in transcript.value)
-    box.value = "refuse"
-    send.click()
-    eventually(lambda: "too long" in transcript.value and box.value == "refuse")
-    clear.click()
-    eventually(lambda: transcript.value == "")

@@ -1,4 +1,4 @@
-"""What the chat windows show while a server thinks, waits, hangs or fails."""
+"""What the chat window shows while a server thinks, waits, hangs or fails."""
 
 import http.server
 import json
@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from shardlab import chat
-from shardlab.chat import stream, transcript
+from shardlab.chat import stream
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -58,11 +58,24 @@ def server(monkeypatch):
 
 def converse(server, *steps, stop_at=None):
     """The last transcript and the unsent text. Stop is pressed once `stop_at` is shown."""
-    stop = threading.Event()
-    for last in transcript.turn(server.chat, json.dumps(steps), stop.is_set):
-        if stop_at and stop_at in last[0]:
-            stop.set()
-    return last
+    transcript, controls = chat.widget(server.chat).children
+    box, send, stop, _clear = controls.children
+    has_ended = threading.Event()
+
+    def on_transcript(change):
+        if stop_at and stop_at in change.new:
+            stop.click()
+
+    def on_stop_button(change):
+        if change.new:
+            has_ended.set()
+
+    transcript.observe(on_transcript, "value")
+    stop.observe(on_stop_button, "disabled")
+    box.value = json.dumps(steps)
+    send.click()
+    assert has_ended.wait(60)
+    return transcript.value, box.value
 
 
 def test_stop_keeps_the_history_and_the_partial_answer_and_ends_the_request(server):
@@ -108,3 +121,27 @@ def test_thinking_is_folded_and_stays_text(server, deltas):
 def test_a_reply_that_is_all_thinking_and_a_bare_500_are_explained(server):
     assert "while it was thinking" in converse(server, {"reasoning": "Hm"}, "length")[0]
     assert "HTTP 500: it gave no reason" in converse(server, 500)[0]
+
+
+def test_a_history_with_any_role_is_shown(server):
+    server.chat.history += [
+        {"role": "system", "content": "Be brief."},
+        {"role": "<tool>", "content": "4"},
+    ]
+    shown = chat.widget(server.chat).children[0].value
+    assert "<b>system</b>" in shown
+    assert "<b>&lt;tool&gt;</b>" in shown
+    assert "<tool>" not in shown
+
+
+def test_the_widget_answers_and_gives_a_refused_message_back(stand_in_server, eventually):
+    transcript, controls = chat.widget(chat.Conversation(stand_in_server)).children
+    box, send, _stop, clear = controls.children
+    box.value = "<b>"
+    send.click()
+    eventually(lambda: "1 messages. &lt;b&gt;" in transcript.value)
+    box.value = "refuse"
+    send.click()
+    eventually(lambda: "too long" in transcript.value and box.value == "refuse")
+    clear.click()
+    eventually(lambda: transcript.value == "")
