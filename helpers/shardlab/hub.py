@@ -6,6 +6,8 @@ from pathlib import Path
 from shardlab import InputError, models
 from shardlab.models import files, hub_client
 
+__all__ = ["GPU_MODEL", "SMALL_MODEL", "VISION_MODEL", "fetch", "larger_model"]
+
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -13,24 +15,31 @@ EXPERT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 2.5 GiB, for lesso
 SPLIT_MODEL = "distilbert/distilgpt2"  # it allows TP 2, for lesson 13 alone
 
 
-def larger_model(site: str | None = None) -> str:
-    """The lessons' model on GPUs: SHARDLAB_MODEL, else the site's `lesson_model`, else ours."""
-    from shardlab import sites
+def fetch(model: str, cache: Path | None = None, revision: str | None = None) -> Path:
+    """The folder that holds a model, which is downloaded first if the cache lacks any of it.
 
-    return os.environ.get("SHARDLAB_MODEL") or sites.chosen(site).lesson_model or GPU_MODEL
+    This is the Hub's `snapshot_download` with three changes. It leaves out second copies of the
+    weights, it never asks the network for a model that is here whole, and its errors say what
+    to do.
 
-
-def needed(on_gpu: bool, site: str | None = None) -> list[str]:
-    """The models that set-up fetches. On a CPU, lessons use a larger one only if told to."""
-    names = [SMALL_MODEL, VISION_MODEL]
-    if on_gpu or os.environ.get("SHARDLAB_MODEL"):
-        names.append(larger_model(site))
-    return list(dict.fromkeys(names))
-
-
-def for_a_class(site: str | None = None) -> list[str]:
-    """Every model that any lesson loads, since a class's nodes may have no network."""
-    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL]
+    Args:
+        model: A Hub id, a built-in name or a path.
+        cache: The folder to download into. The default is the Hub's usual cache.
+        revision: A branch, a tag or a commit. The default is main.
+    """
+    resolved = models.resolve(model, revision)
+    if resolved.folder:
+        return resolved.folder
+    if resolved.hub_id is None:
+        raise resolved.not_found()
+    try:
+        with hub_client.explained(resolved.hub_id, cache, revision):
+            folder = files.whole_copy(resolved.hub_id, cache, revision=revision)
+        return folder or _download(resolved.hub_id, cache, revision)
+    except InputError as error:
+        if resolved.lacks_owner and not hub_client.lacks_revision(error):
+            raise resolved.not_found() from error
+        raise
 
 
 def _download(hub_id: str, cache: Path | None, revision: str | None) -> Path:
@@ -47,22 +56,25 @@ def _download(hub_id: str, cache: Path | None, revision: str | None) -> Path:
     raise InputError(f"{name} has no {missing}. Choose a repository with the whole model.")
 
 
-def fetch(model: str, cache: Path | None = None, revision: str | None = None) -> Path:
-    """The folder that holds `model`, which is downloaded first if the cache lacks any of it.
+def larger_model(site: str | None = None) -> str:
+    """The lessons' model on GPUs: $SHARDLAB_MODEL, else the site's `lesson_model`, else ours.
 
-    `model` is a Hub id, a built-in name or a path. `cache` is by default the usual one.
-    `revision` is a branch, a tag or a commit. One that is cached needs no network.
+    Args:
+        site: A site's name or file. The default is $SHARDLAB_SITE.
     """
-    resolved = models.resolve(model, revision)
-    if resolved.folder:
-        return resolved.folder
-    if resolved.hub_id is None:
-        raise resolved.not_found()
-    try:
-        with hub_client.explained(resolved.hub_id, cache, revision):
-            folder = files.whole_copy(resolved.hub_id, cache, revision=revision)
-        return folder or _download(resolved.hub_id, cache, revision)
-    except InputError as error:
-        if resolved.lacks_owner and not hub_client.lacks_revision(error):
-            raise resolved.not_found() from error
-        raise
+    from shardlab import sites  # slow to import
+
+    return os.environ.get("SHARDLAB_MODEL") or sites.chosen(site).lesson_model or GPU_MODEL
+
+
+def needed(on_gpu: bool, site: str | None = None) -> list[str]:
+    """The models that set-up fetches. On a CPU, lessons use a larger one only if told to."""
+    names = [SMALL_MODEL, VISION_MODEL]
+    if on_gpu or os.environ.get("SHARDLAB_MODEL"):
+        names.append(larger_model(site))
+    return list(dict.fromkeys(names))
+
+
+def for_a_class(site: str | None = None) -> list[str]:
+    """Every model that any lesson loads, since a class's nodes may have no network."""
+    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL]

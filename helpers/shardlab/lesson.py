@@ -1,22 +1,81 @@
-"""The first and last cells of a lesson."""
+"""The first and last cells of a lesson.
 
-import contextlib
+`start` looks at the machine, and returns the `Settings` that the lesson's cells use. settings.py
+has the rules by which they are chosen.
+"""
+
 import functools
 import gc
-import logging
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from shardlab import ShardlabError, hardware, hub, models
 from shardlab.models import hub_client
-from shardlab.plumbing import recovery
+from shardlab.plumbing import quiet, recovery
 from shardlab.settings import Engine, Settings, choose
 from shardlab.vllm import variables
 from shardlab.vllm.variables import QUIET
 
 __all__ = ["Engine", "Settings", "free_memory", "needs_vllm", "start"]
+
+
+def start(fetch: bool = True) -> Settings:
+    """Choose this machine's settings, print them with their reasons, and fetch the model.
+
+    Call it before importing torch: it hides the GPUs that the lessons should not use, which works
+    only until something has asked CUDA about them.
+
+    Args:
+        fetch: False leaves out the download, for a lesson that loads no weights.
+    """
+    settings = chosen_settings()
+    if fetch:
+        hub.fetch(settings.model)
+    print(f"{settings.model} on {settings.device}, in {settings.dtype}")
+    for reason in settings.reasons:
+        print(f"  {reason}")
+    return settings
+
+
+def needs_vllm(engine: Engine | None) -> Engine:
+    """Fetch an engine's model and return the engine, or say how to get vLLM.
+
+    Args:
+        engine: One of the engines in the `Settings`. It is None where vLLM cannot run.
+    """
+    if engine is None:
+        raise ShardlabError(
+            "This part needs vLLM, which runs on Linux or WSL 2. There, `make setup` installs it. "
+            "Until then, the notebook in the project's notebooks/ folder shows the outputs."
+        )
+    hub.fetch(engine.model)
+    if not chosen_settings.cache_info().currsize:  # `start` has printed nothing to compare with
+        return engine
+    usual = chosen_settings()
+    if (engine.model, engine.device, engine.dtype) != (usual.model, usual.device, usual.dtype):
+        print(f"  Here, vLLM runs {engine.model} on {engine.device}, in {engine.dtype}.")
+    return engine
+
+
+def free_memory(*names: str) -> None:
+    """Delete these variables of the notebook, and free the memory that nothing refers to any more.
+
+    Unlike `del`, it accepts a variable that is gone already, so its cell can run twice.
+
+    Args:
+        names: The variables' names, as text: `free_memory("model")`.
+    """
+    for name in names:
+        vars(sys.modules["__main__"]).pop(name, None)
+    collect_garbage()
+
+
+def collect_garbage() -> None:
+    gc.collect()
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 @functools.cache
@@ -39,75 +98,6 @@ def chosen_settings() -> Settings:
     os.environ.setdefault("OMP_NUM_THREADS", str(settings.cores))
     if "torch" in sys.modules:  # imported first, so it has not seen the variable
         sys.modules["torch"].set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
-    _hide_loading_bars()
+    quiet.hide_loading_bars()
     recovery.install()
     return settings
-
-
-def _hide_loading_bars() -> None:
-    """Loading a small model takes a moment, and needs no bar. Downloads keep theirs."""
-    import transformers
-    from huggingface_hub.utils.tqdm import enable_progress_bars
-
-    transformers.logging.disable_progress_bar()
-    if not os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS"):
-        enable_progress_bars()
-
-
-def start(fetch: bool = True) -> Settings:
-    """Choose this machine's settings, print them with their reasons, and fetch the model.
-
-    Call it before importing torch: it hides the GPUs that the lessons should not use, which works
-    only until something has asked CUDA about them.
-    """
-    settings = chosen_settings()
-    if fetch:
-        hub.fetch(settings.model)
-    print(f"{settings.model} on {settings.device}, in {settings.dtype}")
-    for reason in settings.reasons:
-        print(f"  {reason}")
-    return settings
-
-
-def needs_vllm(engine: Engine | None) -> Engine:
-    """`engine` with its model fetched, or an error that says how to get vLLM."""
-    if engine is None:
-        raise ShardlabError(
-            "This part needs vLLM, which runs on Linux or WSL 2. There, `make setup` installs it. "
-            "Until then, the notebook in the project's notebooks/ folder shows the outputs."
-        )
-    hub.fetch(engine.model)
-    if not chosen_settings.cache_info().currsize:  # `start` has printed nothing to compare with
-        return engine
-    usual = chosen_settings()
-    if (engine.model, engine.device, engine.dtype) != (usual.model, usual.device, usual.dtype):
-        print(f"  Here, vLLM runs {engine.model} on {engine.device}, in {engine.dtype}.")
-    return engine
-
-
-@contextlib.contextmanager
-def without_warnings(library: str) -> Iterator[None]:
-    logger = logging.getLogger(library)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
-def collect_garbage() -> None:
-    gc.collect()
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
-def free_memory(*names: str) -> None:
-    """Delete these variables of the notebook, and free the memory that nothing refers to any more.
-
-    Unlike `del`, it accepts a variable that is gone already, so its cell can run twice.
-    """
-    for name in names:
-        vars(sys.modules["__main__"]).pop(name, None)
-    collect_garbage()

@@ -1,4 +1,14 @@
-"""Running servers and scripts that end when the notebook that started them ends."""
+"""Running servers and scripts that end when the notebook that started them ends.
+
+    socket = serving.new_socket()
+    server = serving.start(["vllm", "serve", MODEL, "--uds", socket], log="server.log")
+    server.wait_until_ready()
+    print(serving.cache_tokens("server.log"))
+    server.stop()
+
+`subprocess.Popen` alone would leave vLLM and its workers on the GPU if the kernel were killed. So
+each command runs under plumbing/lifeline.py, which watches the kernel.
+"""
 
 import os
 import re
@@ -16,7 +26,12 @@ from shardlab.plumbing import lifeline
 from shardlab.plumbing.paths import exists, private_folder
 from shardlab.plumbing.secrets import redact
 
+__all__ = ["Server", "cache_tokens", "log_lines", "new_socket", "run", "start"]
+
 _HEALTH_POLL_S = 0.5
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PREFIX = re.compile(r"(\(\w[\w-]* pid=\d+\) )?((INFO|WARNING|ERROR) [\d-]+ [\d:]+ \[[^]]*\] ?)?")
+_LAST_LINES_SHOWN = 5
 
 _socket_folders: set[Path] = set()  # those from `new_socket`; no other folder is ever removed
 _server_by_log: dict[Path, "Server"] = {}
@@ -32,106 +47,19 @@ def new_socket() -> Path:
     return folder / "api.sock"
 
 
-class Server:
-    """A running command. `start` makes one."""
-
-    def __init__(
-        self,
-        process: subprocess.Popen[bytes],
-        socket: Path | None,
-        log: Path,
-        port: str | None = None,
-    ) -> None:
-        self._process = process
-        self.socket = socket
-        self._port = port
-        self.log = log
-        self._started = time.monotonic()
-
-    @property
-    def running(self) -> bool:
-        return self._process.poll() is None
-
-    @property
-    def _age_s(self) -> float:
-        return time.monotonic() - self._started
-
-    def _healthy(self) -> bool:
-        transport = httpx.HTTPTransport(uds=str(self.socket) if self.socket else None)
-        host = "localhost" if self.socket else f"127.0.0.1:{self._port}"
-        with httpx.Client(transport=transport, trust_env=False) as client:
-            try:
-                return client.get(f"http://{host}/health").status_code == httpx.codes.OK
-            except httpx.TransportError:
-                return False
-
-    def _poll_health(self, timeout_s: float, servers: Sequence["Server"]) -> None:
-        while not self._healthy():
-            for server in servers:
-                if not server.running:
-                    raise failure("The server ended while starting.", server.log)
-            if self._age_s > timeout_s:
-                what = f"The server was not ready after {timeout_s:.0f} s; raise timeout_s."
-                raise failure(what, self.log)
-            time.sleep(_HEALTH_POLL_S)
-
-    def wait_until_ready(self, timeout_s: float = 900, also: Sequence["Server"] = ()) -> None:
-        """Poll /health. If that fails, is interrupted, or one of `also` ends, stop them all."""
-        if self.socket is None and self._port is None:
-            raise InputError(
-                "This command has no --uds or --port, so there is nothing to ask. "
-                "Add --uds with a socket from new_socket()."
-            )
-        servers = (self, *also)
-        try:
-            self._poll_health(timeout_s, servers)
-        except BaseException:
-            for server in servers:
-                server.stop()
-            raise
-        print(f"ready after {self._age_s:.0f} s")
-
-    def wait(self, timeout_s: float = 900) -> int:
-        """Wait until the command ends, and return its exit status. A late command is stopped."""
-        try:
-            return self._process.wait(timeout_s)
-        except subprocess.TimeoutExpired:
-            what = f"The command was still running after {timeout_s:.0f} s, so it was stopped."
-            raise failure(what, self.log) from None
-        finally:
-            self.stop()
-
-    def stop(self) -> None:
-        """End the command and every process it started. Returns once they are gone."""
-        self._process.terminate()
-        self._process.wait()
-
-
-def _log_path(log: str | os.PathLike[str]) -> Path:
-    """The log's path, with its folder made."""
-    path = Path(log)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-def _value_of(flag: str, words: list[str]) -> str | None:
-    """As in vLLM, the last one counts."""
-    apart = []
-    for word in words:
-        apart += word.split("=", 1) if word.startswith(f"{flag}=") else [word]
-    return dict(pairwise(apart)).get(flag)
-
-
 def start(
     command: Sequence[str | os.PathLike[str]],
     env: Mapping[str, str] | None = None,
     *,
     log: str | os.PathLike[str],
-) -> Server:
-    """Start `command` in the background, with `env` added to the environment.
+) -> "Server":
+    """Start a command in the background.
 
-    A command that was started earlier with the same log is stopped first, so a cell that is run
-    twice leaves only one server.
+    Args:
+        command: The program and its arguments.
+        env: Variables to add to this process's own.
+        log: The file for all that the command prints. An earlier command with the same log is
+            stopped first, so a cell that is run twice leaves only one server.
     """
     words = [os.fspath(word) for word in command]
     log_path = _log_path(log)
@@ -165,9 +93,15 @@ def run(
     *,
     log: str | os.PathLike[str],
 ) -> str:
-    """Run `command` to its end, and return what it printed.
+    """Run a command to its end, and return its standard output.
 
-    Its standard error, and vLLM's own messages, go to `log`.
+    Args:
+        command: The program and its arguments.
+        env: Variables to add to this process's own.
+        log: The file for its standard error, and for vLLM's own messages.
+
+    Raises:
+        ShardlabError: If the command fails. The message names the cause that the log shows.
     """
     words = [os.fspath(word) for word in command]
     log_path = _log_path(log)
@@ -191,13 +125,103 @@ def run(
     return output.decode(errors="replace")
 
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PREFIX = re.compile(r"(\(\w[\w-]* pid=\d+\) )?((INFO|WARNING|ERROR) [\d-]+ [\d:]+ \[[^]]*\] ?)?")
-_LAST_LINES_SHOWN = 5
+class Server:
+    """A running command. `start` makes one.
+
+    Attributes:
+        socket: The path after its --uds, if it has that flag.
+        log: The file with all that it has printed.
+    """
+
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        socket: Path | None,
+        log: Path,
+        port: str | None = None,
+    ) -> None:
+        self._process = process
+        self.socket = socket
+        self._port = port
+        self.log = log
+        self._started = time.monotonic()
+
+    @property
+    def running(self) -> bool:
+        """Whether the command has not ended yet."""
+        return self._process.poll() is None
+
+    @property
+    def _age_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def _healthy(self) -> bool:
+        transport = httpx.HTTPTransport(uds=str(self.socket) if self.socket else None)
+        host = "localhost" if self.socket else f"127.0.0.1:{self._port}"
+        with httpx.Client(transport=transport, trust_env=False) as client:
+            try:
+                return client.get(f"http://{host}/health").status_code == httpx.codes.OK
+            except httpx.TransportError:
+                return False
+
+    def _poll_health(self, timeout_s: float, servers: Sequence["Server"]) -> None:
+        while not self._healthy():
+            for server in servers:
+                if not server.running:
+                    raise failure("The server ended while starting.", server.log)
+            if self._age_s > timeout_s:
+                what = f"The server was not ready after {timeout_s:.0f} s; raise timeout_s."
+                raise failure(what, self.log)
+            time.sleep(_HEALTH_POLL_S)
+
+    def wait_until_ready(self, timeout_s: float = 900, also: Sequence["Server"] = ()) -> None:
+        """Ask /health until the server answers. If that fails or is interrupted, stop the server.
+
+        Args:
+            timeout_s: The most seconds, counted from the server's start.
+            also: Other parts of the same service. If one of them ends, all are stopped.
+        """
+        if self.socket is None and self._port is None:
+            raise InputError(
+                "This command has no --uds or --port, so there is nothing to ask. "
+                "Add --uds with a socket from new_socket()."
+            )
+        servers = (self, *also)
+        try:
+            self._poll_health(timeout_s, servers)
+        except BaseException:
+            for server in servers:
+                server.stop()
+            raise
+        print(f"ready after {self._age_s:.0f} s")
+
+    def wait(self, timeout_s: float = 900) -> int:
+        """Wait until the command ends, and return its exit status.
+
+        Args:
+            timeout_s: After this many seconds the command is stopped, and an error is raised.
+        """
+        try:
+            return self._process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            what = f"The command was still running after {timeout_s:.0f} s, so it was stopped."
+            raise failure(what, self.log) from None
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """End the command and every process it started. Returns once they are gone."""
+        self._process.terminate()
+        self._process.wait()
 
 
 def log_lines(log: str | os.PathLike[str], pattern: str = "") -> list[str]:
-    """The lines that match a regular expression, without colours, process ids and time stamps."""
+    """Lines of a log, without colours, process ids and time stamps.
+
+    Args:
+        log: The log's file. If it does not exist yet, there are no lines.
+        pattern: A regular expression that a line must contain. The default gives all lines.
+    """
     if not exists(log):
         return []
     matching = []
@@ -209,7 +233,11 @@ def log_lines(log: str | os.PathLike[str], pattern: str = "") -> list[str]:
 
 
 def cache_tokens(log: str | os.PathLike[str]) -> int:
-    """How many tokens the KV cache holds, as vLLM reported at start-up."""
+    """How many tokens the KV cache holds, as vLLM reported at start-up.
+
+    Args:
+        log: The log of a server that is ready.
+    """
     for line in log_lines(log):
         found = re.search(r"KV cache size: ([\d,]+) tokens", line)
         if found:
@@ -232,4 +260,20 @@ def cause_in(log: Path) -> str:
 
 
 def failure(what: str, log: Path) -> ShardlabError:
+    """An error that says `what` happened, and then the cause that the log shows."""
     return ShardlabError(f"{what}\n{cause_in(log)}")
+
+
+def _log_path(log: str | os.PathLike[str]) -> Path:
+    """The log's path, with its folder made."""
+    path = Path(log)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _value_of(flag: str, words: list[str]) -> str | None:
+    """As in vLLM, the last one counts."""
+    apart = []
+    for word in words:
+        apart += word.split("=", 1) if word.startswith(f"{flag}=") else [word]
+    return dict(pairwise(apart)).get(flag)

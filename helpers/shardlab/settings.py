@@ -27,17 +27,28 @@ LEAST_MAIN_MEMORY_GIB = 7.5
 
 @dataclass(frozen=True)
 class Engine:
-    """How to run vLLM on this machine."""
+    """How to run vLLM on this machine.
+
+    Attributes:
+        device: "cuda" or "cpu".
+        model: The Hub id of the model to serve.
+        dtype: The type of its weights.
+        cores: The CPU cores for all its processes.
+        share: The part of each device's memory, for --gpu-memory-utilization.
+        cache_bytes: The KV cache of each rank. None lets vLLM fill its share.
+        gpus: The GPUs that it may use.
+    """
 
     device: str
     model: str
     dtype: str
     cores: int
-    share: float  # of each device's memory
-    cache_bytes: int | None  # for each rank; None lets vLLM fill its share
+    share: float
+    cache_bytes: int | None
     gpus: tuple[Gpu, ...] = ()
 
     def vllm_options(self) -> EngineOptions:
+        """The options as typed values."""
         options = EngineOptions(
             dtype=self.dtype,
             max_model_len=MAX_MODEL_LEN,
@@ -63,7 +74,11 @@ class Engine:
         return self.vllm_options().flags()
 
     def env(self, ranks: int = 1) -> dict[str, str]:
-        """Variables for `ranks` processes on this host. PATH leads to this device's vLLM."""
+        """The variables to start vLLM with. PATH leads to this device's build.
+
+        Args:
+            ranks: The number of vLLM's workers on this machine, which share its cores.
+        """
         path = os.environ["PATH"]
         folder = hardware.vllm_folders().get(self.device)
         if folder:
@@ -74,22 +89,41 @@ class Engine:
 
 @dataclass(frozen=True)
 class Settings:
-    """What the lessons use on this machine, and why."""
+    """What the lessons use on this machine, and why.
+
+    Attributes:
+        inventory: What the machine has.
+        device: "cuda" or "cpu".
+        gpus: The GPUs that the lessons use, the emptiest first.
+        cores: The CPU cores that they use.
+        model: The Hub id of their model.
+        dtype: The quickest type here.
+        half_dtype: The 16-bit type to use here.
+        exact_dtype: float32 where it fits, for comparing answers.
+        batch_sizes: The batch sizes that are worth timing here.
+        ranks: The number of processes, for parallelism that is written by hand.
+        backend: The library through which those processes talk, "nccl" or "gloo".
+        engine: vLLM on one device. Each engine is None where it cannot run.
+        split_engine: vLLM on several devices.
+        cpu_engine: vLLM on the practice cluster.
+        tp: The tensor-parallel size for `split_engine`.
+        reasons: Sentences that say why these settings were chosen.
+    """
 
     inventory: Inventory
-    device: str  # "cuda" or "cpu"
+    device: str
     gpus: tuple[Gpu, ...]
     cores: int
     model: str
-    dtype: str  # the quickest type here
-    half_dtype: str  # the 16-bit type to use
-    exact_dtype: str  # float32 where it fits, for comparing answers
+    dtype: str
+    half_dtype: str
+    exact_dtype: str
     batch_sizes: tuple[int, ...]
-    ranks: int  # for parallelism written by hand
+    ranks: int
     backend: str
-    engine: Engine | None  # vLLM on one device
-    split_engine: Engine | None  # vLLM on several
-    cpu_engine: Engine | None  # vLLM on the practice cluster
+    engine: Engine | None
+    split_engine: Engine | None
+    cpu_engine: Engine | None
     tp: int
     reasons: tuple[str, ...]
 

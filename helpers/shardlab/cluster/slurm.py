@@ -7,7 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from shardlab import InputError, ShardlabError, hardware
+from shardlab import InputError, ShardlabError
+from shardlab.plumbing.slurm_ping import slurm_answers
 
 # These variables describe this machine and this job. A JupyterHub kernel is itself a job, and
 # sbatch would pass them on to the new one.
@@ -74,7 +75,7 @@ def is_here() -> bool:
         return False
     if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
         return True
-    return hardware.slurm_answers()
+    return slurm_answers()
 
 
 def environment_here() -> dict[str, str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import psutil
 
-from shardlab import hardware
 from shardlab.doctor.examination import Examination
 from shardlab.doctor.installed import first_on_path, may_be_cluster
 from shardlab.doctor.report import Result
+from shardlab.plumbing import allowance, slurm_ping
 from shardlab.plumbing.units import GIB, MIB
 
 _NEEDED_CORES = 2
@@ -29,7 +29,7 @@ _QUOTED_CHARACTERS = 200  # of a program's output
 def limits(_: Examination) -> Iterator[Result]:
     all_cores = os.cpu_count() or 1
     all_gib = psutil.virtual_memory().total / GIB
-    cores, gib = hardware.allowance()
+    cores, gib = allowance.cores_and_gib()
     found = (
         f"You may use {cores} of {all_cores} cores and {gib:.1f} of {all_gib:.1f} GiB of memory."
     )
@@ -115,7 +115,7 @@ def slurm(examination: Examination) -> Iterator[Result]:
 
 def _ping_controller(examination: Examination, job: str | None) -> Result:
     ping = examination.run("scontrol", "ping")
-    is_up = hardware.controller_is_up(ping)
+    is_up = slurm_ping.controller_is_up(ping)
     if is_up and job:
         found = (
             f"It answers. This is job {job}, so srun starts a step of it, "

@@ -8,6 +8,7 @@ from typing import Any
 from shardlab import InputError, hub, lesson
 from shardlab.exercises.labs import shell
 from shardlab.exercises.labs.lab import NotYet, parts
+from shardlab.plumbing import quiet
 
 # Each cause, and the question for a learner who has missed it or not cured it.
 CAUSES = {
@@ -62,7 +63,7 @@ def with_causes(causes: frozenset[str]) -> Any:
         half = weight_bytes // 2
         limits = {0: half, "cpu": weight_bytes} if device == "cuda" else {"cpu": half}
         options = {"device_map": "auto", "max_memory": limits, "offload_folder": folder.name}
-    with lesson.without_warnings("accelerate"):  # its warning would name one of the causes
+    with quiet.without_warnings("accelerate"):  # its warning would name one of the causes
         return AutoModelForCausalLM.from_pretrained(folder.name, **options)
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from shardlab import InputError, cluster, hardware, hub, memory
 from shardlab.hardware import Gpu, Inventory
+from shardlab.plumbing import allowance
 from shardlab.settings import choose
 
 SMALL, LARGE = memory.describe(hub.SMALL_MODEL), memory.describe(hub.GPU_MODEL)
@@ -151,9 +152,9 @@ def test_limits_come_from_the_job_and_from_any_enclosing_control_group(tmp_path)
     (tmp_path / "job/step/cpu.max").write_text("250000 100000\n")
     (tmp_path / "memory/old").mkdir(parents=True)
     (tmp_path / "memory/old/memory.limit_in_bytes").write_text(str(2**30))
-    assert hardware._limits({}, tmp_path, "0::/job/step") == (3, 8)
-    assert hardware._limits({}, tmp_path, "4:memory:/old")[1] == 1
-    assert hardware._limits(
+    assert allowance.limits({}, tmp_path, "0::/job/step") == (3, 8)
+    assert allowance.limits({}, tmp_path, "4:memory:/old")[1] == 1
+    assert allowance.limits(
         {"SLURM_CPUS_ON_NODE": "2", "SLURM_MEM_PER_CPU": "2048"}, tmp_path, "0::/job/step"
     ) == (
         2,
