@@ -37,6 +37,14 @@ def test_a_server_is_two_ranks_that_meet_on_loopback(stand_in_env, eventually):
     assert not job.running
 
 
+def test_no_other_script_is_mistaken_for_the_server():
+    site = cluster.Cluster("local", "a/b", [], os.environ)
+    with pytest.raises(InputError, match="no Slurm"):
+        site.submit(["sbatch", "batch.sbatch", "in.csv", "out.csv"])
+    with pytest.raises(InputError, match="real cluster"):
+        site.script()
+
+
 @pytest.mark.parametrize(("program", "state"), [("true", "COMPLETED"), ("false", "FAILED")])
 def test_a_job_ends_with_its_first_command_to_end(program, state):
     job = LocalJob({"first.log": [program], "second.log": ["sleep", "600"]}, os.environ)

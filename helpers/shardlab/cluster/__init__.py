@@ -1,27 +1,22 @@
-"""Jobs on a Slurm cluster, on the practice cluster, or as local processes."""
+"""Jobs on a Slurm cluster. `connect` gives a lesson the cluster that its jobs go to.
+
+That is the practice cluster, unless the lesson asks for the real one. Where there is no Slurm,
+local processes take the place of the jobs.
+"""
 
 import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from shardlab import InputError, ShardlabError, hardware, hub, serving, sites
-from shardlab.cluster import (
-    lease,
-    practice_cluster,
-    sbatch_command,
-    servers,
-    site_jobs,
-    slurm,
-    submitting,
-)
+from shardlab import InputError, ShardlabError, hardware, hub, serving
+from shardlab.cluster import lease, practice_cluster, servers, slurm, submitting
 from shardlab.cluster.job import Job, end_with_this_process, limit_polling
+from shardlab.cluster.lesson_site import LessonSite
 from shardlab.cluster.local_jobs import NODES, LocalJob, LocalServer
 from shardlab.cluster.practice_cluster import Practice
 from shardlab.cluster.practice_commands import SLURM_COMMANDS
-from shardlab.cluster.sbatch_command import SbatchCommand
 from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
 from shardlab.lesson import needs_vllm
@@ -42,10 +37,13 @@ def _in_a_kernel() -> bool:
 
 
 class Cluster:
-    """Where jobs go. `kind` is "slurm" for the real cluster, "practice" or "local".
+    """Where a lesson's jobs go. `connect` makes one.
 
-    `model` and `flags` suit its nodes. `options` are the site file's options for sbatch: `submit`
-    adds them, and a command's own override them.
+    Attributes:
+        kind: "slurm" for the real cluster, "practice", or "local" where there is no Slurm.
+        model: A model that suits the nodes.
+        flags: The flags that `vllm serve` needs on them.
+        options: The options that `submit` gives to every sbatch, such as the account.
     """
 
     def __init__(
@@ -55,14 +53,15 @@ class Cluster:
         flags: list[str],
         env: Mapping[str, str],
         practice: Practice | None = None,
+        site: LessonSite | None = None,
     ) -> None:
         self.kind = kind
         self.model = model
         self.flags = flags
-        self.options: list[str] = []
+        self.options: list[str] = site.keys.sbatch_options if site else []
         self._env = env
         self._practice = practice
-        self._site_name = ""
+        self._site = site
         self._job: Job | None = None
         self._closed = False
 
@@ -78,9 +77,10 @@ class Cluster:
         return slurm.call(command, env)
 
     def run(self, command: Sequence[str]) -> str:
-        """Show a command, run it, and return what it printed.
+        """Show a command, run it as on a login node, and return what it printed.
 
-        Without Slurm, Slurm's commands are only shown.
+        Args:
+            command: The program and its arguments. Without Slurm, Slurm's commands are only shown.
         """
         self._check_open()
         return self._run(command, self._env)
@@ -91,72 +91,83 @@ class Cluster:
         return self._practice is not None and (self._practice.commands / "laptop").exists()
 
     def start(self, command: Sequence[str], *, log: str | os.PathLike[str]) -> serving.Server:
-        """Show a command, and start it in the background."""
+        """Show a command, and start it in the background.
+
+        Args:
+            command: The program and its arguments.
+            log: The file for all that it prints.
+        """
         self._check_open()
         print(f"$ {shlex.join(command)} &")
         return serving.start(command, self._env, log=log)
 
-    def submit(self, command: Sequence[str]) -> Job:
-        """Run an sbatch command for serve.sbatch or batch.sbatch, and return its job.
+    @property
+    def has_site_file(self) -> bool:
+        """Whether this is the real cluster, and SHARDLAB_SITE names a site file for it."""
+        return self._site is not None and self._site.name is not None
 
-        A job that was submitted so earlier is cancelled first. On the real cluster, the site that
-        SHARDLAB_SITE names is filled into the script, unless you have edited the script. A
-        server that a notebook submits there ends with the notebook's kernel.
+    def script(
+        self, *, nodes: int = 1, gpus_per_node: int = 1, time: str = "15", backend: str = "native"
+    ) -> str:
+        """The job script that serves `model` at your site, as `shardlab serve` would write it.
+
+        The script's own checks run here first, so that a fault does not cost a wait in the queue.
+        Write the text to a file, and give that file to `submit`.
+
+        Args:
+            nodes: The number of nodes.
+            gpus_per_node: The number of GPUs on each of them.
+            time: The time limit, as sbatch's --time takes it. A bare number is minutes.
+            backend: "native", or "ray" to span the nodes with Ray.
         """
-        sbatch = sbatch_command.split(command)
-        sbatch = replace(sbatch, options=(*self.options, *sbatch.options))
+        if self._site is None:
+            raise InputError(
+                "Only the real cluster has a site. Set SUBMIT = True, or submit serve.sbatch."
+            )
+        request = {"nodes": nodes, "gpus_per_node": gpus_per_node, "time": time, "backend": backend}
+        return self._site.checked_script(self.flags, request, self._env)
+
+    def submit(self, command: Sequence[str]) -> Job:
+        """Show an sbatch command with `options` added, run it, and return its job.
+
+        The job that was submitted before it is cancelled first. A job that a notebook submits
+        ends with the notebook's kernel.
+
+        Args:
+            command: "sbatch", its options, the script, and the script's arguments.
+        """
+        if not command or command[0] != "sbatch":
+            raise InputError("submit takes a command of the form: sbatch [options] SCRIPT [...]")
         self._check_open()
         if self._job:
             self._job.cancel()
+        words = ["sbatch", *self.options, *command[1:]]
         if self.kind == "local":
-            self._job = self._start_locally(sbatch)
-        elif self._site_name:
-            self._job = self._queue_at_site(sbatch)
-            limit_polling(self._job, sites.load(self._site_name).poll_s)
+            print(self._run(words, self._env), end="")
+            self._job = LocalServer.for_sbatch(words, self._env)
         else:
-            self._job = self._queue(sbatch, self._env, sbatch.is_batch)
+            self._job = self._queue(words, self._env)
         return self._job
 
-    def _start_locally(self, sbatch: SbatchCommand) -> Job:
-        print(self._run(sbatch.words, self._env), end="")
-        if sbatch.is_batch:
-            command = ["shardlab", "batch", *sbatch.arguments]
-            return LocalJob({"batch-local.log": command}, self._env)
-        return LocalServer(sbatch.arguments, self._env)
-
-    def _queue(self, sbatch: SbatchCommand, env: Mapping[str, str], is_batch: bool) -> Job:
-        # The practice cluster ends with the kernel anyway, and a batch job ends by itself.
-        ends_with_kernel = self.kind == "slurm" and not is_batch and _in_a_kernel()
+    def _queue(self, command: Sequence[str], env: Mapping[str, str]) -> Job:
+        if self._site:
+            env = {**env, **self._site.model_cache}
+        ends_with_kernel = self.kind == "slurm" and _in_a_kernel()  # a practice cluster ends anyway
         lease_file = lease.lease_file()
         if ends_with_kernel:
             env = {**env, "LEASE_FILE": str(lease_file)}
-        answer = self._run(sbatch.words, env)
+        answer = self._run(command, env)
         print(answer, end="")
+
         job_id = slurm.job_number(answer)
         job_env = slurm.environment_of_job(answer, self._env)
-        if sbatch.names_its_log:
-            log = servers.log_of(job_id, job_env)
-        else:
-            name = "batch" if is_batch else "serve"
-            log = Path(f"{name}-{job_id}.log")
-        job = Job(job_id, log, job_env)
+        log = servers.log_of(job_id, job_env)
+        job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env)
+        if self._site:
+            limit_polling(job, self._site.keys.poll_s)
         if ends_with_kernel:
             end_with_this_process(job, lease_file)
             print("The job ends when this kernel does. For one that stays, use: shardlab serve")
-        return job
-
-    def _queue_at_site(self, sbatch: SbatchCommand) -> Job:
-        submission = site_jobs.for_site(sbatch, self._site_name, self._env)
-        for note in submission.notes:
-            print(note)
-        if submission.filled_script is None:
-            return self._queue(submission.command, submission.env, submission.is_batch)
-        with submitting.script_file(submission.filled_script) as path:
-            filled = replace(submission.command, script=path)
-            job = self._queue(filled, submission.env, submission.is_batch)
-        kept = submitting.keep_beside(job.log, submission.filled_script)
-        if kept:
-            print(f"The filled-in script is kept as {kept}")
         return job
 
     def close(self) -> None:
@@ -186,11 +197,11 @@ def search_path(site: Cluster) -> str:
 
 def poll_s(site: Cluster) -> float:
     """How long to wait between two questions to this cluster."""
-    return sites.chosen().poll_s if site.kind == "slurm" else 0.5
+    return site._site.keys.poll_s if site._site else 0.5
 
 
 def submit_as_written(site: Cluster, script: Path, variables: Mapping[str, str]) -> Job:
-    """Submit a learner's own script, with nothing filled in. Without Slurm, bash runs it."""
+    """Submit a learner's own script, with these variables. Without Slurm, bash runs it."""
     if site._job:
         site._job.cancel()
     env = {**site._env, **variables}
@@ -200,7 +211,7 @@ def submit_as_written(site: Cluster, script: Path, variables: Mapping[str, str])
     options = [*site.options, "--output=serve-%j.log", "--error=serve-%j.log"]
     if site.kind == "slurm":
         options.append(f"--time={LAB_MINUTES}")  # the lesson has stated the most that it can cost
-    site._job = site._queue(SbatchCommand(tuple(options), str(script), ()), env, is_batch=False)
+    site._job = site._queue(["sbatch", *options, str(script)], env)
     return site._job
 
 
@@ -225,26 +236,19 @@ def start_on_laptop(site: Cluster, command: Sequence[str], log: Path) -> serving
     return serving.start(["laptop", *lifeline.command(command)], site._env, log=log)
 
 
-def _real_cluster(settings: Settings, model: str | None) -> Cluster:
+def _real_cluster(settings: Settings, model: str, overrides: dict[str, str | None]) -> Cluster:
     if not settings.inventory.slurm:
         raise InputError(
             "No Slurm controller answers here (try: scontrol ping). Set SUBMIT = False to practise."
         )
-    site_name = os.environ.get("SHARDLAB_SITE", "")
-    site = sites.chosen()
+    site = LessonSite(model, overrides)
     env = submitting.job_environment(slurm.clean_environment())
     if "cuda" in settings.inventory.vllm_builds:
         env["PATH"] = f"{hardware.vllm_folders()['cuda']}{os.pathsep}{env['PATH']}"
-    elif not (site_name and site_jobs.has_own_vllm(site)):
+    elif not site.has_own_vllm:
         raise InputError(submitting.CPU_BUILD)
-    model = model or hub.larger_model()
     hub.fetch(model)
-
-    real = Cluster("slurm", model, ["--max-model-len", str(MAX_MODEL_LEN)], env)
-    if site_name:
-        real.options = site.sbatch_options
-        real._site_name = site_name
-    return real
+    return Cluster("slurm", model, ["--max-model-len", str(MAX_MODEL_LEN)], env, site=site)
 
 
 def _practice_or_local(settings: Settings) -> Cluster:
@@ -264,13 +268,34 @@ def _practice_or_local(settings: Settings) -> Cluster:
     return Cluster("practice", engine.model, engine.flags, env, practice)
 
 
-def connect(settings: Settings, submit: bool = False, model: str | None = None) -> Cluster:
-    """The real cluster if `submit` is true, and never otherwise. Closes the connection before it.
+def connect(
+    settings: Settings,
+    submit: bool = False,
+    model: str | None = None,
+    *,
+    account: str | None = None,
+    partition: str | None = None,
+    qos: str | None = None,
+    reservation: str | None = None,
+) -> Cluster:
+    """The cluster for a lesson's jobs. The connection before this one is closed.
 
-    `model` is for the real cluster.
+    Args:
+        settings: What `lesson.start` returned.
+        submit: True for the real cluster, where jobs cost allocation. Only then do the arguments
+            below count.
+        model: The model to serve. The default is `hub.larger_model()`.
+        account: The project that pays, in place of the site file's.
+        partition: The partition, in place of the site file's.
+        qos: The quality of service, in place of the site file's.
+        reservation: The reservation, in place of the site file's.
     """
     while _connected:
         _connected.pop().close()
-    connection = _real_cluster(settings, model) if submit else _practice_or_local(settings)
+    if submit:
+        keys = {"account": account, "partition": partition, "qos": qos, "reservation": reservation}
+        connection = _real_cluster(settings, model or hub.larger_model(), keys)
+    else:
+        connection = _practice_or_local(settings)
     _connected.append(connection)
     return connection

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shardlab import serving
+from shardlab import InputError, serving
 from shardlab.cluster.job import Job
 from shardlab.cluster.slurm import QueueEntry
 from shardlab.cluster.states import Ready
@@ -62,6 +62,17 @@ class LocalServer(LocalJob):
         head = [*serve, *commands.node_flags(NODES, 0, LOOPBACK, port), "--uds", api_socket]
         worker = [*serve, *commands.node_flags(NODES, 1, LOOPBACK, port)]
         super().__init__({"serve-local.log": head, "serve-local-rank1.log": worker}, env)
+
+    @classmethod
+    def for_sbatch(cls, command: Sequence[str], env: Mapping[str, str]) -> "LocalServer":
+        """The server of `sbatch [options] serve.sbatch MODEL [flags]`."""
+        for index, word in enumerate(command):
+            if Path(word).name == "serve.sbatch":
+                return cls(command[index + 1 :], env)
+        raise InputError(
+            "There is no Slurm here, so only serve.sbatch can be submitted. "
+            "Run another script on a cluster, with SUBMIT = True."
+        )
 
     @property
     def on_head(self) -> list[str]:

@@ -76,17 +76,6 @@ def _record_in(folder: Path) -> dict[str, str]:
     return {}
 
 
-def written_as(path: Path) -> str | None:
-    """The name under which any release wrote this file into a copy, if it is unchanged."""
-    own_digest = digest(path)
-    copy_folder = path.resolve().parent.parent
-    for record in (json.loads(_FIRST_RELEASE.read_bytes()), _record_in(copy_folder)):
-        for name, written in record.items():
-            if written == own_digest:
-                return str(name)
-    return None
-
-
 def _write(path: Path, content: bytes) -> None:
     # A half-written file under the real name would count as the learner's work, and be kept.
     partial = path.with_name(f".{path.name}.partial")
