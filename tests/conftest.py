@@ -36,7 +36,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("lesson_proofs", "released_proofs")
+pytest.register_assert_rewrite("lesson_proofs")
 
 
 @pytest.hookimpl(trylast=True)

@@ -252,10 +252,9 @@ def run_cleanly(notebook, env=None):
     assert run.left_running == []
 
 
-def run_and_prove(notebook, unavailable, proofs=PROOFS):
-    """Run a learner's copy of a lesson, and check its outputs against the lesson's proof."""
-    number = notebook.name[:2]
-    if number >= FIRST_LESSON_WITH_VLLM and not hardware.vllm_folders():
+def run_whole(notebook, unavailable):
+    """Run a learner's copy of a lesson, in which each check must run and each solution pass."""
+    if notebook.name[:2] >= FIRST_LESSON_WITH_VLLM and not hardware.vllm_folders():
         unavailable("vLLM needs Linux")
     cells = nbformat.read(notebook, 4).cells
     tags = [tag for cell in cells for tag in cell.metadata.get("tags", [])]
@@ -267,4 +266,9 @@ def run_and_prove(notebook, unavailable, proofs=PROOFS):
     assert text.count("Not tried yet") == tags.count("exercise") + tags.count("lab")
     assert text.count("With our solution: ") == tags.count("lab")
     assert len(text) < MOST_PRINTED_CHARACTERS, "the lesson prints too much"
-    proofs[number](text, alt_texts(notebook))
+
+
+def run_and_prove(notebook, unavailable, proofs=PROOFS):
+    """Run a learner's copy of a lesson, and check its outputs against the lesson's proof."""
+    run_whole(notebook, unavailable)
+    proofs[notebook.name[:2]](printed(notebook), alt_texts(notebook))

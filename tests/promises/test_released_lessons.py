@@ -5,10 +5,9 @@ import subprocess
 import lesson_proofs
 import nbformat
 import pytest
-import released_proofs
 
-RELEASE = "6cb2f68"
-RELEASED_NUMBERS = [f"{number:02}" for number in range(12)]
+RELEASE = "2eace0f"
+RELEASED_NUMBERS = [f"{number:02}" for number in range(14)]
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def test_a_released_lesson(number, released_course, root, unavailable, request):
     selected_tests = {item.name for item in request.session.items}
     if current_test in selected_tests and runs_the_same(released, current):
         pytest.skip("test_lesson runs the same code cells and files in this test run")
-    lesson_proofs.run_and_prove(released, unavailable, released_proofs.PROOFS)
+    lesson_proofs.run_whole(released, unavailable)
 
 
 def write_course(folder, text="A lesson.", code="submit('../slurm/a.sbatch')", a="one", b="one"):

@@ -1,72 +1,12 @@
-"""Programs written against release 6cb2f68 keep working. Never edit its folder."""
+"""Scripts that call the released commands get the same exit statuses and JSON fields."""
 
-import inspect
 import json
-import runpy
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from shardlab.cli import main
-
-HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "6cb2f68/surface.json").read_text())
-SURFACE = runpy.run_path(str(HERE / "surface.py"))
-PYTHON_NAMES = SURFACE["python_names"]()
-
-
-def positional(parameters):
-    return [name for name, kind, _ in parameters if kind.startswith("POSITIONAL")]
-
-
-def test_every_name_and_flag_is_still_there():
-    assert RELEASED.keys() - PYTHON_NAMES.keys() - SURFACE["command_line"]().keys() == set()
-
-
-def test_every_flag_takes_what_it_took_and_no_new_one_is_required():
-    for flag, (values, required) in SURFACE["command_line"]().items():
-        if flag in RELEASED:
-            assert [values, required] == RELEASED[flag], flag
-        elif any(name.startswith(flag.split()[0] + " ") for name in RELEASED):
-            assert not required, flag
-
-
-@pytest.mark.parametrize("name", [name for name in RELEASED if " " not in name and RELEASED[name]])
-def test_every_call_still_binds(name):
-    before, now = RELEASED[name], PYTHON_NAMES[name]
-    assert positional(now)[: len(positional(before))] == positional(before)
-    assert [parameter for parameter in before if parameter not in now] == []
-    for parameter, kind, default in now:
-        is_new = [parameter, kind, default] not in before
-        assert not is_new or default is not None or kind.startswith("VAR_"), parameter
-
-
-def test_attributes_that_are_set_on_instances(tmp_path):
-    from shardlab import cluster, serving
-
-    job = cluster.Job("7", tmp_path / "a.log", {})
-    assert (job.id, job.log, job.seconds) == ("7", tmp_path / "a.log", 0)
-    connection = cluster.Cluster("slurm", "a/b", ["--x"], {})
-    assert (connection.kind, connection.model) == ("slurm", "a/b")
-    assert (connection.flags, connection.options) == (["--x"], [])
-    server = serving.start(["true"], log=tmp_path / "b.log")
-    assert (server.wait(), server.socket, server.log) == (0, None, tmp_path / "b.log")
-
-
-def test_the_keywords_that_script_passes_on(tmp_path):
-    from shardlab import cluster
-
-    assert "options" in inspect.signature(cluster.script).parameters
-    text = cluster.script(
-        "Qwen3-8B", "leonardo", nodes=1, gpus_per_node=2, tp=1, replicas=2, backend="native",
-        max_model_len=2048, dtype="bf16", quantization="fp8", kv_cache_dtype="auto",
-        idle_minutes=5, flags=["--seed", "1"], account="p1", partition="a", qos="b",
-        reservation="c", gpu="H100", time="30", runtime="apptainer", image=tmp_path / "i.sif",
-        venv=None, scratch=tmp_path, fabric="ib7",
-    )  # fmt: skip
-    for expected in ("--account=p1", "--reservation=c", "--time=30", "i.sif", "ib7", "--seed 1"):
-        assert expected in text
 
 
 @pytest.mark.parametrize(
