@@ -15,7 +15,7 @@ import label_recipes
 from batch import shared_environment
 
 from shardlab import memory
-from shardlab.exercises import survey
+from shardlab.exercises.lesson_11_capstone import survey
 
 # Each of our engines, its rival, and how many times as fast it must be.
 TARGETS = {"transformers": ("the usual recipe", 4), "vllm": ("bare vLLM", 0.9)}

@@ -153,8 +153,7 @@ def test_a_damaged_lesson_or_record_loses_nothing(damage, old_copy, root, capsys
 def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, monkeypatch, capsys):
     from shardlab import exercises
     from shardlab.cli import main
-    from shardlab.exercises import labs
-    from shardlab.exercises.labs.lab import NotYet
+    from shardlab.exercises.verdicts import NotYet
 
     def judge(answer):
         if answer != "right":
@@ -167,7 +166,7 @@ def test_status_counts_a_solved_lab_but_no_solution_and_no_wrong_try(tmp_path, m
     monkeypatch.chdir(tmp_path / "notebooks")
     monkeypatch.setattr("shardlab.exercises._solved_labs", set())
     for name in ("two-nodes", "size-a-model", "slow-job"):
-        monkeypatch.setitem(labs.LABS, name, judge)
+        monkeypatch.setitem(exercises.LABS, name, judge)
     exercises.confirm("size-a-model", "right")
     exercises.check("slow-job", "wrong")
     exercises.check("two-nodes", "right")

@@ -11,7 +11,6 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from shardlab import exercises, memory
-from shardlab.exercises import labs
 from shardlab_dev.running import LESSONS
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
@@ -94,22 +93,13 @@ def test_stored_outputs_are_clean(path):
 @each_lesson
 def test_a_lesson_has_one_lab_with_hints_before_its_solution(path):
     (lab,) = cells(path, "lab")
-    (name,) = set(checked_names(path)) & set(labs.LABS)
+    (name,) = set(checked_names(path)) & set(exercises.LABS)
     rest = cells(path)[cells(path).index(lab) :]
     solution = next(index for index, cell in enumerate(rest) if "confirm(" in cell.source)
     assert f'confirm("{name}"' in rest[solution].source
     assert rest[solution - 1].source.count("<details><summary>Hint") >= 2
     minutes = re.search(r"\*\*Time:\*\* about (\d+) minutes, with the lab", cells(path)[0].source)
     assert int(minutes[1]) <= 45
-
-
-def test_every_check_belongs_to_one_lesson():
-    """The other exercises are those of released lessons, which learners' copies still hold."""
-    checked = []
-    for path in LESSONS:
-        checked += checked_names(path)
-    assert len(checked) == len(set(checked))
-    assert set(labs.LABS) <= set(checked) <= {*labs.LABS, *exercises._ALL}
 
 
 def names_read(scope, assigned):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from shardlab.exercises.verdicts import HOW_TO_TRY, NOT_TRIED, RIGHT, WRONG
+from shardlab.exercises.answers import call
+from shardlab.exercises.verdicts import NotTried, NotYet
 
 _NUMBER_AS_PRINTED = re.compile(r"\d{1,3}(,\d{3})+")
 
@@ -73,31 +74,23 @@ class Exercise:
     tolerance: float = 1e-6
     tidy: Callable[[Any], Any] = _unchanged  # gives equally good answers one form
 
-    def judge(self, answer: Any) -> tuple[str, str]:
-        """The verdict, and the reply that follows it."""
-        if answer is ... or answer is None:
-            return NOT_TRIED, HOW_TO_TRY
+    def judge(self, answer: Any) -> str:
+        """The praise for a right answer. Any other raises NotTried or NotYet."""
+        if answer is None:
+            raise NotTried
         if isinstance(self.right, Real):
             answer = _without_commas(answer)
-        if self.cases and not callable(answer):
-            return WRONG, "Pass the function itself, without brackets after its name."
-        try:
-            results = self._results(answer)
-        except Exception as error:
-            return WRONG, f"Your function raised {type(error).__name__}: {error}. {self.hint}"
-        if all(result is ... for result in results):
-            return NOT_TRIED, HOW_TO_TRY
-        if all(result is None for result in results):
-            return WRONG, "Your function returned nothing. Is `return` missing?"
+        results = self._results(answer)
         expected = self._results(self.right)
-        if _same(results, expected, self.tolerance):
-            return RIGHT, self.praise
-        return WRONG, self._reply_to_wrong(results, expected)
+        if not _same(results, expected, self.tolerance):
+            raise NotYet(self._reply_to_wrong(results, expected))
+        return self.praise
 
     def _results(self, answer: Any) -> list[Any]:
         results = [answer]
         if self.cases:
-            results = [answer(*copy.deepcopy(case)) for case in self.cases]
+            cases = copy.deepcopy(self.cases)  # the function may change its arguments
+            results = [call(answer, *case, question=self.hint) for case in cases]
         return [self.tidy(_comparable(result)) for result in results]
 
     def _reply_to_wrong(self, results: list[Any], expected: list[Any]) -> str:

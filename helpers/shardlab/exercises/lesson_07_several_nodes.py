@@ -1,0 +1,156 @@
+"""The checks of lesson 07: How do I use several nodes?"""
+
+from shardlab import models
+from shardlab.cluster import Cluster
+from shardlab.exercises.exercise import Exercise
+from shardlab.exercises.runners import jobs
+from shardlab.exercises.runners.vllm_calls import Call
+from shardlab.exercises.verdicts import CannotCheck, NotYet
+
+EXERCISES = {
+    "gpu-hours": Exercise(
+        right=5 * 4 * 1.5,
+        praise=(
+            "30 GPU-hours, 20 of them for an idle server. Cancel a job when you are done with it."
+        ),
+        mistakes=[
+            (
+                5 * 4 * 0.5,
+                "You are charged while the job holds the GPUs, whether or not it uses them.",
+            ),
+            (5 * 4 * 4, "You are charged for the time the job ran, not for its limit."),
+            (5 * 1.5, "Those are node-hours. Each node has four GPUs."),
+            (5 * 4 * 90, "Those are GPU-minutes."),
+        ],
+        hint="Multiply nodes, GPUs in each, and the hours from the job's start to its end.",
+    ),
+}
+
+
+# The lab: a job script that serves one model on two nodes.
+
+LAB = "two-nodes"
+NODES = 2
+_LOOPBACK = ("localhost", "127.")  # how such an address starts
+
+
+def _check_tasks(calls: list[Call]) -> None:
+    nodes = sorted({call.node for call in calls})
+    if len(calls) == 1:
+        raise NotYet(
+            f"Only {nodes[0]} started vLLM. A job script runs on the first node alone. "
+            "Does the job have two nodes, and which command starts a task on each?"
+        )
+    if len(nodes) == 1:
+        raise NotYet(
+            f"vLLM was started {len(calls)} times, all on {nodes[0]}. "
+            "Does the job have two nodes, and does srun place one task on each?"
+        )
+    if len(calls) > NODES:
+        raise NotYet(
+            f"vLLM was started {len(calls)} times, on {len(nodes)} nodes. "
+            "It starts its own workers. How many nodes do you ask for, and how many tasks on each?"
+        )
+
+
+def _rank(call: Call) -> int:
+    return call.count("--node-rank", default=0)
+
+
+def _check_roles(head: Call, worker: Call) -> None:
+    if worker.value("--node-rank") is None and _rank(head) == 0:
+        raise NotYet(
+            "No node was told its number. Which flag does that, and which variable has it?"
+        )
+    if _rank(head) == _rank(worker):
+        raise NotYet(
+            f"Both nodes started as rank {_rank(head)}. The first node may have filled in "
+            "$SLURM_PROCID before srun ran. Which quotes prevent that?"
+        )
+    if (_rank(head), _rank(worker)) != (0, 1):
+        raise NotYet(
+            f"The node ranks are {_rank(head)} and {_rank(worker)}. "
+            "Which number must the first rank have?"
+        )
+    if head.value("--headless") is not None:
+        raise NotYet("Rank 0 is --headless, so nothing serves the API. Which rank needs that flag?")
+    if worker.value("--headless") is None:
+        raise NotYet("Rank 1 would serve an API of its own. Which flag tells it only to compute?")
+
+
+def _check_meeting(head: Call, worker: Call) -> None:
+    if {call.count("--nnodes") for call in (head, worker)} != {NODES}:
+        raise NotYet("vLLM was not told that there are two nodes. Which flag tells it?")
+    of_head, of_worker = head.value("--master-addr"), worker.value("--master-addr")
+    if not of_head or not of_worker or of_worker.startswith(_LOOPBACK):
+        raise NotYet(
+            "Rank 1 would look for rank 0 on its own node. "
+            "Does --master-addr get the first node's address, and is that variable exported?"
+        )
+    is_own_address = of_worker == worker.host_ip and of_worker != head.host_ip
+    if of_worker == worker.node or is_own_address:
+        raise NotYet(
+            f"Rank 1 would look for rank 0 at {of_worker}, which is its own node. "
+            "On which node does your script find out the first node's address?"
+        )
+
+
+def _check_addresses(head: Call, worker: Call, site: Cluster) -> None:
+    for call in (head, worker):
+        if call.host_ip.startswith(_LOOPBACK):
+            raise NotYet(
+                f"{call.node} has {call.host_ip} as its VLLM_HOST_IP, and no other node can reach "
+                "that address. How does roles.sbatch find a node's address?"
+            )
+    if head.host_ip and head.host_ip == worker.host_ip:
+        raise NotYet(
+            f"Both nodes have {head.host_ip} as their VLLM_HOST_IP. "
+            "Where must your script set that variable, so that each node gets its own address?"
+        )
+    # With a route to the internet, vLLM finds an address itself. The practice nodes have none.
+    if site.kind == "practice" and not (head.host_ip and worker.host_ip):
+        raise NotYet(
+            "These nodes have no internet, so vLLM cannot guess their addresses, and it would "
+            "hang. Is VLLM_HOST_IP exported on each node?"
+        )
+
+
+def _check_model(call: Call, site: Cluster) -> None:
+    if not call.model:
+        raise NotYet(f"vLLM on {call.node} got no model. Does $MODEL follow `vllm serve`?")
+    jobs.require_machine_flags(call, site)
+    if call.replicas > 1:
+        raise NotYet("With replicas, each answer uses only one node. Which flag splits the model?")
+    if call.tp * call.pp % NODES:
+        raise NotYet(
+            f"TP {call.tp} x PP {call.pp} cannot be shared among two nodes. "
+            "Which of the two should cross the nodes, by lesson 06's rule?"
+        )
+    problem = models.describe(site.model).tp_problem(call.tp)
+    if problem and call.model == site.model:
+        raise NotYet(f"TP {call.tp} cannot work: {problem}. Which kind of split has no such rule?")
+
+
+def judge_lab(answer: object, site: Cluster) -> str:
+    script = jobs.script_in(answer)
+    if site.kind == "local":
+        raise CannotCheck(
+            "bash can read your script, but this machine has no Slurm to run it. On a cluster, "
+            "set SUBMIT = True. Otherwise compare it with the recipe at the end of the lesson."
+        )
+    with jobs.submitted(script, site) as attempt:
+        calls = attempt.calls(NODES)
+        _check_tasks(calls)
+        head, worker = sorted(calls, key=_rank)
+        _check_roles(head, worker)
+        _check_meeting(head, worker)
+        _check_addresses(head, worker, site)
+        for call in calls:
+            _check_model(call, site)
+        if (head.tp, head.pp) != (worker.tp, worker.pp):
+            raise NotYet("The nodes got different TP or PP sizes. What may differ between them?")
+        sentence = attempt.answer(head)
+    return (
+        f"The answer came through {head.node} and {worker.node}: {sentence!r}\n"
+        f"The job is cancelled. Its log is {attempt.job.log}"
+    )

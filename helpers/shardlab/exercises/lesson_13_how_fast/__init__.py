@@ -1,0 +1,121 @@
+"""The checks of lesson 13: It runs. Is it as fast as it should be?"""
+
+import re
+import shlex
+
+import httpx
+
+from shardlab import InputError, ShardlabError, cluster
+from shardlab.cluster import Cluster
+from shardlab.exercises.answers import parts, shell_words, text
+from shardlab.exercises.exercise import Exercise
+from shardlab.exercises.lesson_13_how_fast import slow_service
+from shardlab.exercises.lesson_13_how_fast.slow_service import (
+    CAUSES,
+    LOG,
+    USERS,
+    VARIABLE,
+    Cause,
+    Run,
+)
+from shardlab.exercises.runners import servers, shell
+from shardlab.exercises.verdicts import NotYet
+
+_HOURS = 2_000_000 * 300 / 5000 / 3600
+
+EXERCISES = {
+    "pilot-gpu-hours": Exercise(
+        right=4 * _HOURS,
+        tolerance=0.02,
+        praise="Add the starts, and a margin for runs that you must repeat.",
+        mistakes=[
+            (_HOURS, "That is the time on the clock. How many GPUs work during it?"),
+            (
+                4 * _HOURS * 1300 / 300,
+                "The throughput counts output tokens, and already includes the time for prefill.",
+            ),
+            (4 * _HOURS * 60, "That is in minutes."),
+            (4 * _HOURS * 3600, "That is in seconds."),
+        ],
+        hint="Find the output tokens of all rows, then the hours, and then count the GPUs.",
+    ),
+}
+
+
+# The lab: a two-node job that answers slowly, for a reason not shown. Name it, and cure it.
+
+LAB = "slow-job"
+CURED_LOG = shell.LOGS / "cured-job.log"
+_MOST_WAITING = 0.5  # the time in the queue, as a share of the time to answer
+_MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
+_CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
+
+
+def _cannot_help(words: list[str], cause: Cause) -> bool:
+    """Whether we know that no setting here touches the cause. Any other setting gets its run."""
+    known = "|".join([_CURES_NOTHING, *(other.cures for other in CAUSES.values())])
+    for word in words:
+        is_setting = word.startswith("-") or VARIABLE.fullmatch(word)
+        if is_setting and (re.search(cause.cures, word) or not re.search(known, word)):
+            return False
+    return True
+
+
+def _words_of(cure: object, cause: Cause) -> list[str]:
+    words = shell_words(cure, "your variables and flags")
+    first = next((word for word in words if not VARIABLE.fullmatch(word)), "-")
+    if not first.startswith("-"):
+        raise NotYet(f"{first!r} is neither NAME=VALUE nor a flag. What do you want to change?")
+    if _cannot_help(words, cause):
+        raise NotYet(
+            "Your name is right, but your cure does not change what causes it. "
+            f"Which setting in {LOG} leads to it?"
+        )
+    return words
+
+
+def _check_cured(run: Run) -> None:
+    result = f"The answers now took {run.seconds:.0f} s, and the new log is {CURED_LOG}."
+    if run.slow_mb > _MOST_SLOW_MB:
+        raise NotYet(
+            f"{result} The job still sent {run.slow_mb:.0f} MB over the slow network. "
+            "Which network is faster, and which layout sends less?"
+        )
+    preemptions = servers.metric(run.page, "num_preemptions_total")
+    if preemptions:
+        raise NotYet(
+            f"{result} There were still {preemptions:.0f} preemptions. "
+            f"How many tokens must the cache hold for {USERS} users, in whole blocks?"
+        )
+    waiting = servers.waiting_seconds(run.page) / servers.answering_seconds(run.page)
+    if waiting > _MOST_WAITING:
+        raise NotYet(
+            f"{result} Users still waited in the queue for {waiting:.1f} times as long as their "
+            f"answers took. What lets all {USERS} run at once?"
+        )
+
+
+def judge_lab(answer: object, site: Cluster) -> str:
+    named, cure = parts(answer, "cause", "cure")
+    if not slow_service.puzzles:
+        raise InputError("There is no slow job yet. Run the cell that calls slow_job(site).")
+    name, slow = slow_service.puzzles[-1]
+    named = text(named, "the cause").strip().lower()
+    if named not in CAUSES:
+        raise NotYet(f"The check does not know {named!r}. Is it one of: {', '.join(CAUSES)}?")
+    if named != name:
+        raise NotYet(f"{named!r} is not the cause here. {CAUSES[named].question}")
+    words = _words_of(cure, CAUSES[name])
+    cluster.check_open(site)
+    try:
+        job = slow_service.submit(site, shlex.split(CAUSES[name].settings) + words)
+        cured = slow_service.measure(site, job, CURED_LOG)
+    except (ShardlabError, httpx.HTTPError) as error:
+        raise NotYet(
+            f"With your cure, the job failed. {error}\nWhich of your settings does that point to?"
+        ) from error
+    _check_cured(cured)
+    return (
+        f"The cause was: {name}. The answers now take {cured.seconds:.0f} s in place of "
+        f"{slow.seconds:.0f} s."
+    )

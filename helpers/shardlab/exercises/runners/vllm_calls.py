@@ -1,0 +1,145 @@
+"""Recording how the learner's shell commands call `vllm`."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardlab.exercises.runners import shell
+from shardlab.exercises.verdicts import NotYet
+from shardlab.vllm import user_flags
+
+_LINE_TIMEOUT_S = 10
+# Each record is written under another name first, so that the check never reads half of one.
+_RECORDER = """#!/bin/bash
+node=${{SLURMD_NODENAME:-localhost}}
+printf '%s\\0' "$node" "$PWD" "${{VLLM_HOST_IP:-}}" "$@" >{folder}/"$node.$$"
+mv {folder}/"$node.$$" {folder}/"$node.$$.call"
+{then}
+"""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One start of `vllm`, as the shell had expanded it."""
+
+    node: str
+    folder: Path
+    host_ip: str  # its VLLM_HOST_IP
+    words: tuple[str, ...]  # after `vllm`
+
+    def value(self, flag: str) -> str | None:
+        """The last value of a flag. It is empty if the flag has none, and None without the flag."""
+        found = None
+        for word, following in zip(self.words, (*self.words[1:], ""), strict=True):
+            if not user_flags.flag_among(word, [flag.removeprefix("--")]):
+                continue
+            _, equals, value = word.partition("=")
+            if not equals and not following.startswith("--"):
+                value = following
+            found = value
+        return found
+
+    def count(self, flag: str, default: int = 1) -> int:
+        value = self.value(flag)
+        if value is None:
+            return default
+        if not value.isdecimal():
+            raise NotYet(
+                f"vLLM got {value!r} for {flag}, which needs a number. "
+                "Did the shell fill in your variable?"
+            )
+        return int(value)
+
+    @property
+    def positional(self) -> tuple[str, ...]:
+        """`serve`, and the model if it follows."""
+        has_model = len(self.words) > 1 and not self.words[1].startswith("-")
+        return self.words[:2] if has_model else self.words[:1]
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self.words[len(self.positional) :]
+
+    @property
+    def model(self) -> str:
+        return self.value("--model") or "".join(self.positional[1:])
+
+    @property
+    def tp(self) -> int:
+        return self.count("--tensor-parallel-size")
+
+    @property
+    def pp(self) -> int:
+        return self.count("--pipeline-parallel-size")
+
+    @property
+    def replicas(self) -> int:
+        return self.count("--data-parallel-size")
+
+    @property
+    def ranks(self) -> int:
+        return self.tp * self.pp * self.replicas
+
+    @property
+    def socket(self) -> Path:
+        path = self.value("--uds")
+        if not path:
+            raise NotYet(
+                "This server would listen on a network port, which every user of the cluster "
+                "can reach. Which flag gives it a Unix socket, and did that flag get a path?"
+            )
+        return self.folder / path
+
+
+class Recorder:
+    """A program named `vllm` that writes down its arguments, and then runs the real one."""
+
+    def __init__(self, folder: Path, real_vllm: str | None) -> None:
+        self._folder = folder
+        then = f'exec {shlex.quote(real_vllm)} "$@"' if real_vllm else ""
+        program = folder / "vllm"
+        program.write_text(_RECORDER.format(folder=shlex.quote(str(folder)), then=then))
+        program.chmod(0o700)
+
+    def first_on(self, path: str) -> dict[str, str]:
+        """The second variable is for the practice cluster, whose sbatch changes PATH."""
+        folder = str(self._folder)
+        return {"PATH": f"{folder}{os.pathsep}{path}", "SHARDLAB_FIRST_ON_PATH": folder}
+
+    def calls(self) -> list[Call]:
+        """The calls of `vllm serve` so far, in the order of their nodes' names."""
+        calls = []
+        for record in sorted(self._folder.glob("*.call")):
+            node, folder, host_ip, *words = os.fsdecode(record.read_bytes()).split("\0")[:-1]
+            if words[:1] == ["serve"]:
+                calls.append(Call(node, Path(folder), host_ip, tuple(words)))
+        return calls
+
+
+@contextmanager
+def recorder(real_vllm: str | None = None) -> Iterator[Recorder]:
+    with shell.temporary_folder("calls-") as folder:
+        yield Recorder(Path(folder), real_vllm)
+
+
+def serve_call_in(line: str, variables: Mapping[str, str]) -> Call:
+    """What `vllm` would get from this shell line. No vLLM is started."""
+    log = shell.LOGS / "lab-line.log"
+    with recorder() as record:
+        env = {**variables, **record.first_on(os.environ["PATH"])}
+        process = shell.start(f"set -e\n{line}\nwait", env, log)
+        status = shell.wait(
+            process, _LINE_TIMEOUT_S, "Your line did not end. Does it name `vllm` without a path?"
+        )
+        calls = record.calls()
+    if status:
+        raise NotYet(
+            f"The shell could not run your line: {shell.last_line(log)}. "
+            "If it has several lines, does each but the last end with a backslash?"
+        )
+    if len(calls) != 1:
+        raise NotYet(f"Your line runs `vllm serve` {len(calls)} times. How can it do so once?")
+    return calls[0]

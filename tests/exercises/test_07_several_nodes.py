@@ -1,0 +1,97 @@
+"""The checks of lesson 07."""
+
+import pytest
+
+
+def test_gpu_hours(tries):
+    gpus = 20
+    exercise = tries("gpu-hours")
+    exercise.right(30)  # each of the 20 GPUs is held for an hour and a half
+    exercise.wrong(gpus * 30 / 60, "whether or not it uses them")
+    exercise.wrong(gpus * 4, "not for its limit")
+    exercise.wrong(gpus * 90, "GPU-minutes")
+    exercise.wrong(5 * 90 / 60, "node-hours")
+
+
+# The lab.
+
+# Another way than that of slurm/short.sbatch: one srun for each node, and no quoted script.
+WITH_A_LOOP = """#!/bin/bash
+#SBATCH -N 2 --gres=gpu:1
+nodes=($(scontrol show hostnames))
+roles=("--uds $(mktemp -d)/a.sock" --headless)
+for rank in 1 0; do
+    VLLM_HOST_IP=$(getent hosts ${nodes[rank]} | cut -d' ' -f1) srun -N1 -n1 -w ${nodes[rank]} \\
+        vllm serve $MODEL -pp 2 --nnodes=2 --node-rank $rank --master-addr=${nodes[0]} \\
+        ${roles[rank]} $FLAGS &
+done
+wait
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('--node-rank "$SLURM_PROCID"', "--node-rank '$SLURM_PROCID'", "Which quotes"),
+        ('--node-rank "$SLURM_PROCID"', "", "No node was told its number"),
+        (
+            'srun --label --export=ALL --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK"',
+            "",
+            "Only node1",
+        ),
+        ("--ntasks-per-node=1", "--ntasks-per-node=2", "started 4 times"),
+        ("role=--headless", "role=", "only to compute"),
+        ('"$SLURM_PROCID" = 0', '"$SLURM_PROCID" = 1', "Rank 0 is --headless"),
+        ("--uds $SOCKET", "--port 8000", "network port"),
+        ('--nnodes "$SLURM_NNODES"', "", "not told that there are two nodes"),
+        ("export HEAD=", "HEAD=", "is that variable exported"),
+        ('--master-addr "$HEAD"', "--master-addr $(hostname)", "its own node"),
+        ("export VLLM_HOST_IP", "unused", "cannot guess their addresses"),
+        ('--master-addr "$HEAD"', "--master-addr $VLLM_HOST_IP", "10.77.0.12, which is its own"),
+        ("    vllm serve", "    VLLM_HOST_IP=$HEAD vllm serve", "Both nodes have 10.77.0.11"),
+        ("    vllm serve", "    VLLM_HOST_IP=127.0.1.1 vllm serve", "no other node can reach"),
+        (" $FLAGS $role", " $role", r"Is \$FLAGS"),
+        ('--pipeline-parallel-size "$SLURM_NNODES"', "", "TP 1 x PP 1"),
+        ('--pipeline-parallel-size "$SLURM_NNODES"', "-tp 2", "9 attention heads"),
+        ("--gpus-per-node=1", "--partition=gpu", "Slurm refused"),
+        ('"$PORT"\'', '"$PORT"', "bash cannot read"),
+        ("    vllm serve", "    vlm serve", "Which line"),
+    ],
+)
+def test_usual_mistakes_on_two_nodes(old, new, words, with_stand_in, tries, root, saved):
+    script = (root / "slurm/short.sbatch").read_text()
+    assert old in script
+    tries("two-nodes", site=with_stand_in).wrong(saved(script.replace(old, new)), words)
+
+
+@pytest.mark.slow
+def test_a_script_that_does_not_wait_is_told_so(with_stand_in, tries, saved):
+    lab = tries("two-nodes", site=with_stand_in)
+    lab.not_tried(...)
+    lab.wrong("no such file", "no file of that name")
+    lab.right(saved(WITH_A_LOOP), "node1 and node2")
+    lab.wrong(saved("#!/bin/bash\n#SBATCH -N 2\nsrun hostname\n"), "without starting")
+
+
+@pytest.mark.slow
+def test_a_server_with_a_key_is_told_so_at_once(with_stand_in, tries, saved):
+    script = WITH_A_LOOP.replace("$FLAGS", "$FLAGS --api-key dummy")
+    tries("two-nodes", site=with_stand_in).wrong(saved(script), "refuses a plain request")
+
+
+@pytest.mark.slow
+def test_flags_are_read_as_vllm_reads_them(with_stand_in, tries, saved):
+    flags = "--tensor_parallel=2 --kv-cache-memory 1G"
+    script = WITH_A_LOOP.replace("-pp 2", flags).replace("$FLAGS", "")
+    tries("two-nodes", site=with_stand_in).wrong(saved(script), "TP 2 cannot work")
+
+
+@pytest.mark.full
+def test_another_right_script_with_the_real_vllm(site, tries, saved):
+    tries("two-nodes", site=site).right(saved(WITH_A_LOOP), "node1 and node2.*Paris")
+
+
+@pytest.mark.slow
+def test_without_slurm_the_lab_names_a_way_out(tries, without_slurm, root):
+    tries("two-nodes", site=without_slurm).not_checked(root / "slurm/short.sbatch", "SUBMIT = True")
