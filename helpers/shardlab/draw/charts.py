@@ -1,7 +1,4 @@
-"""Bar and line charts for any data.
-
-`source` says where the numbers came from: measured here, calculated or published.
-"""
+"""Bar and line charts for any data."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -52,9 +49,13 @@ def bars(
     source: str,
     marks: Mapping[str, float] | None = None,
 ) -> Image:
-    """One panel of bars for each unit: `{"GiB": {"int8": 66, ...}}`.
+    """Horizontal bars, with one panel for each unit.
 
-    `marks` are limits, drawn across the bars.
+    Args:
+        panels: For each unit, the value of each bar: `{"GiB": {"int8": 66, "nf4": 37}}`.
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
+        marks: Named limits, drawn as lines across the bars of every panel. By default, none.
     """
     row_count = max(len(values) for values in panels.values())
     height_inches = 1.25 + 0.36 * row_count
@@ -106,7 +107,16 @@ def stacked(
     title: str,
     source: str,
 ) -> Image:
-    """Each row's parts end to end, with a mark at the row's limit."""
+    """Each row's parts end to end, with a mark at the row's limit.
+
+    Args:
+        rows: For each row, the size of each part: `{"L4": {"weights": 15, "cache": 4}}`. All rows
+            have the same parts, in the same order.
+        limits: For each row, how much is available.
+        unit: The unit of the parts and the limits, such as "GiB".
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
+    """
     totals = [sum(parts.values()) for parts in rows.values()]
     widest = max(*limits.values(), *totals)
     descriptions = []
@@ -155,10 +165,17 @@ def lines(
     marks: Mapping[str, float] | None = None,
     steps: bool = False,
 ) -> Image:
-    """One line for each `{x: y}`.
+    """A line chart, whose vertical axis starts at 0.
 
-    `labels` name the points of the first line, and `marks` are horizontal limits. With `steps`,
-    each value holds until the next.
+    Args:
+        series: For each line, its points as `{x: y}`: `{"batched": {1: 20, 8: 130}}`.
+        x: The label of the horizontal axis.
+        y: The label of the vertical axis.
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
+        labels: Names for the points of the first line, in their order. By default, none.
+        marks: Named limits, drawn as horizontal lines. By default, none.
+        steps: Whether each value holds until the next. By default, straight lines join the points.
     """
     options: dict[str, Any] = {"markersize": 4.5}
     if steps:

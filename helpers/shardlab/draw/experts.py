@@ -12,7 +12,15 @@ _FULL_SHARE_AREA = 420  # in square points
 def expert_choices(
     tokens: Sequence[str], shares: Sequence[Sequence[float]], *, title: str, source: str
 ) -> Image:
-    """A row for each token, with its share for every expert. An expert with 0 was not chosen."""
+    """The experts that a router chose for each token, as dots.
+
+    Args:
+        tokens: The tokens, as text. Each gets a row.
+        shares: For each token, every expert's share of its result, from 0 to 1. An expert with 0
+            was not chosen.
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
+    """
     experts = range(len(shares[0]))
     descriptions = []
     with canvas(1.4 + 0.25 * len(tokens)) as figure:

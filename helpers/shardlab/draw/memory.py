@@ -1,9 +1,6 @@
-"""Pictures of what is where in memory."""
+"""Pictures of a model in memory: whether it fits, where its layers are, and its rounded weights."""
 
-import math
-from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 from IPython.display import Image
@@ -14,7 +11,6 @@ from shardlab import memory
 from shardlab.draw.canvas import (
     BLUE,
     CENTRED,
-    COLOURS,
     GREY,
     INK,
     ORANGE,
@@ -30,10 +26,15 @@ from shardlab.memory import text
 
 _OFFLOAD_COLOURS = {"cpu": ORANGE, "disk": RED}
 _NARROWEST_DEVICE_LAYERS = 5  # a device with fewer layers is drawn this wide, to fit its label
+_NF4_BLOCK = 64  # the weights that share one scale
 
 
 def memory_plan(plan: memory.Plan) -> Image:
-    """What the fullest GPU needs for one request of the full context, and what it may use."""
+    """What the fullest GPU needs for one request of the full context, and what it may use.
+
+    Args:
+        plan: The result of `shardlab.memory.plan`.
+    """
     parts = {
         "weights": plan.weights_gib_per_gpu,
         "overhead": plan.overhead_gib_per_gpu,
@@ -79,7 +80,13 @@ def _device_strip(axes: Axes, name: str, placement: Mapping[str, int | str]) -> 
 
 
 def device_map(maps: Mapping[str, Mapping[str, int | str]], *, title: str) -> Image:
-    """accelerate's device maps, each as a strip from the first module to the last."""
+    """accelerate's device maps, each as a strip from the first module to the last.
+
+    Args:
+        maps: For each strip, a map such as `model.hf_device_map`. That gives each module a GPU's
+            number, "cpu" or "disk".
+        title: The heading above the picture.
+    """
     descriptions = []
     with canvas(0.8 + 0.95 * len(maps)) as figure:
         all_axes = figure.subplots(len(maps), squeeze=False)[:, 0]
@@ -89,21 +96,27 @@ def device_map(maps: Mapping[str, Mapping[str, int | str]], *, title: str) -> Im
         return finish(figure, title, source, "; ".join(descriptions))
 
 
-def quantized_weights(
-    original: ArrayLike, restored: ArrayLike, levels: ArrayLike, block: int = 64
-) -> Image:
-    """One block of weights before and after rounding, and all weights against the levels."""
-    before = np.asarray(original, dtype=float).reshape(-1, block)
-    after = np.asarray(restored, dtype=float).reshape(-1, block)
+def quantized_weights(original: ArrayLike, restored: ArrayLike, levels: ArrayLike) -> Image:
+    """One block of weights before and after NF4's rounding, and all weights against the levels.
+
+    Args:
+        original: A weight matrix on the CPU. Its number of weights is a multiple of 64.
+        restored: The same matrix after it has been quantized and dequantized.
+        levels: The values from -1 to 1 that a weight can take, before its block's scale is applied.
+    """
+    before = np.asarray(original, dtype=float).reshape(-1, _NF4_BLOCK)
+    after = np.asarray(restored, dtype=float).reshape(-1, _NF4_BLOCK)
     steps = np.asarray(levels, dtype=float)
     scales = np.abs(before).max(axis=1, keepdims=True)
     with canvas(3.5) as figure:
         left, right = figure.subplots(1, 2, width_ratios=[3, 2])
-        left.hlines(steps * scales[0], -1, block, color=PALE, zorder=0)
-        left.vlines(range(block), before[0], after[0], color=GREY, linewidth=0.8)
+        left.hlines(steps * scales[0], -1, _NF4_BLOCK, color=PALE, zorder=0)
+        left.vlines(range(_NF4_BLOCK), before[0], after[0], color=GREY, linewidth=0.8)
         left.plot(before[0], "o", color=BLUE, markersize=3.5, label="original")
         left.plot(after[0], "_", color=INK, markersize=6, markeredgewidth=1.6, label="stored")
-        left.set(title=f"One block of {block}", xlabel="position in the block", ylabel="weight")
+        left.set(
+            title=f"One block of {_NF4_BLOCK}", xlabel="position in the block", ylabel="weight"
+        )
         left.legend(
             loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, borderaxespad=0, handletextpad=0.1
         )
@@ -119,60 +132,3 @@ def quantized_weights(
             "The levels lie closest together near zero, as do the weights"
         )
         return finish(figure, "What NF4 does to a real weight matrix", "measured here", alt)
-
-
-class _Block(NamedTuple):
-    owner: str  # empty for a free block
-    filled: float  # from 0 to 1
-
-
-def _cache_strip(
-    axes: Axes, title: str, blocks: Sequence[_Block], colours: Mapping[str, str]
-) -> None:
-    for x, block in enumerate(blocks):
-        colour = colours.get(block.owner, PALE)
-        if block.owner:
-            axes.bar(x, 1, 0.9, color="white", edgecolor=colour)
-            axes.text(x, -0.08, block.owner, ha="center", va="top", size=8, color=INK)
-        else:
-            axes.bar(x, 1, 0.9, color=PALE, edgecolor=colour)
-            axes.text(x, -0.08, "free", ha="center", va="top", size=7, color=INK)
-        axes.bar(x, block.filled, 0.9, color=colour)
-    axes.set(title=title, xlim=(-0.6, len(blocks) - 0.4), ylim=(-0.45, 1.05))
-    axes.axis("off")
-
-
-def paged_cache(lengths: Mapping[str, int], *, max_tokens: int, block_tokens: int) -> Image:
-    """The same conversations in two caches.
-
-    The first reserves `max_tokens` for each. The second gives out blocks as they grow.
-    """
-    blocks_each = math.ceil(max_tokens / block_tokens)
-
-    def block_of(name: str, index: int) -> _Block:
-        remaining_blocks = max(0, lengths[name] / block_tokens - index)
-        return _Block(name, filled=min(1, remaining_blocks))
-
-    reserved = []
-    for name in lengths:
-        for index in range(blocks_each):
-            reserved.append(block_of(name, index))
-
-    paged = []
-    for index in range(blocks_each):
-        for name in lengths:
-            block = block_of(name, index)
-            if block.filled > 0:
-                paged.append(block)
-    free_count = len(reserved) - len(paged)
-    paged += [_Block("", 0.0)] * free_count
-
-    reserved_title = "Reserved for the longest answer: no block is free"
-    paged_title = f"Paged: {free_count} of {len(reserved)} blocks are free (grey)"
-    colours = dict(zip(lengths, cycle(COLOURS)))
-    with canvas(2.8) as figure:
-        upper, lower = figure.subplots(2)
-        _cache_strip(upper, reserved_title, reserved, colours)
-        _cache_strip(lower, paged_title, paged, colours)
-        title = f"One cache, in blocks of {block_tokens} tokens"
-        return finish(figure, title, "illustration", f"{reserved_title}. {paged_title}")

@@ -24,9 +24,12 @@ def _token_cell(axes: Axes, x: int, y: int, token: str | None, outlined: bool) -
 
 
 def token_grid(panels: Mapping[str, Sequence[Sequence[str | None]]], *, title: str) -> Image:
-    """Batches as rows of tokens, with None for padding.
+    """Batches as rows of tokens. The last column is outlined: the model continues from it.
 
-    The last column is outlined, because the model continues from it.
+    Args:
+        panels: For each panel, a batch's rows, all of one length. A token is its text, and padding
+            is None.
+        title: The heading above the picture.
     """
     descriptions = []
     with canvas(0.7 + sum(0.4 + 0.36 * len(rows) for rows in panels.values())) as figure:
@@ -59,7 +62,13 @@ def _padding_share(batches: Sequence[Sequence[int]]) -> float:
 
 
 def padding_waste(panels: Mapping[str, Sequence[Sequence[int]]], *, title: str) -> Image:
-    """Each panel is a list of batches, and each batch is a list of its prompts' lengths."""
+    """How much of each batch is padding.
+
+    Args:
+        panels: For each panel, its batches. A batch is a list of its prompts' lengths in tokens:
+            `{"sorted": [[5, 6], [40, 42]]}`.
+        title: The heading above the picture.
+    """
     panel_titles = []
     with canvas(3.7) as figure:
         all_axes = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]

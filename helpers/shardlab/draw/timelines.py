@@ -84,9 +84,14 @@ def _draw_panel(
 
 
 def timeline(panels: Mapping[str, Sequence[Span]], *, x: str, title: str, source: str) -> Image:
-    """Who works when.
+    """Which GPU or process works at which time. Grey is idle time.
 
-    A span is (row, start, end, label). Equal labels share a colour, and grey is idle time.
+    Args:
+        panels: For each panel, its spans of work. A span is (row, start, end, label), such as
+            `("GPU 0", 0, 4, "A")`. Spans with equal labels share a colour.
+        x: The label of the time axis, with its unit.
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
     """
     spans_by_panel = {}
     all_spans = []

@@ -1,4 +1,4 @@
-"""Lesson 10: where a log's errors lie, and how to read them."""
+"""Pictures for finding a fault: where a log's errors lie, and which questions to ask."""
 
 from collections.abc import Sequence
 
@@ -52,7 +52,11 @@ def _label_error(axes: Axes, which: str, line_number: int, line_count: int, heig
 def log_map(lines: Sequence[str], errors: Sequence[int], *, title: str, source: str) -> Image:
     """A log from left to right, with a stroke for each line.
 
-    `errors` are line numbers, counted from 1.
+    Args:
+        lines: All lines of the log.
+        errors: The numbers of the lines that are errors, counted from 1 and in rising order.
+        title: The heading above the picture.
+        source: Where the data came from, such as "measured here" or "calculated".
     """
     heights = [min(len(line) / _FULL_LINE_CHARACTERS, 1.0) for line in lines]
     with canvas(2.7) as figure:
@@ -84,3 +88,46 @@ def three_questions() -> Image:
             sentences += [question, how, why]
         alt = " ".join(sentences).replace("\n", " ")
         return finish(figure, "Three questions for any log", "illustration", alt)
+
+
+def decision_chart() -> Image:
+    """What to try when generation is slow."""
+    steps = (
+        (
+            "Is any module on cpu or disk\nin the device map?",
+            "Make it fit first: fewer bits\nor more GPUs (lesson 02)",
+        ),
+        (
+            "Is most of the latency\nthe time to first token?",
+            "That is prefill: shorter prompts, or\nprefix caching (lesson 05)",
+        ),
+        (
+            "Is each step many times the floor?",
+            "Check use_cache and dtype. If both are right,\n"
+            "Python is the limit: use vLLM (lesson 05)",
+        ),
+        (
+            "Do you have many prompts?",
+            "Batch them (lesson 03), use vLLM, and run\nreplicas if the model fits more than once",
+        ),
+    )
+    last = (
+        "One answer must come sooner, so each GPU must read fewer bytes. In vLLM, use\n"
+        "an AWQ, GPTQ or FP8 checkpoint (lesson 02), or tensor parallelism (lesson 06)."
+    )
+    sentences = []
+    with canvas(4.7) as figure:
+        sheet = Sheet(figure, 52)
+        for index, (question, answer) in enumerate(steps):
+            y = index * 11.2
+            sheet.box(0, y, 40, 7.2, question)
+            sheet.box(52, y, 48, 7.2, answer, LIGHT_GREEN)
+            sheet.arrow((40, y + 3.6), (52, y + 3.6))
+            sheet.text(46, y + 2, "yes")
+            sheet.arrow((20, y + 7.2), (20, y + 11.2))
+            sheet.text(22.8, y + 9.2, "no")
+            sentences.append(f"{question} If so: {answer}.")
+        sheet.box(0, 44.8, 100, 7.2, last, LIGHT_GREEN)
+        sentences.append(last)
+        alt = " ".join(sentences).replace("\n", " ")
+        return finish(figure, "It is slow. What now?", "decision chart", alt)

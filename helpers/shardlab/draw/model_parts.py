@@ -1,16 +1,19 @@
-"""Diagrams of a transformer's parts, and of its KV cache."""
+"""A diagram of a transformer's parts."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from IPython.display import Image
 
 from shardlab.draw.canvas import GREY, canvas, finish
-from shardlab.draw.sheet import LIGHT_BLUE, LIGHT_GREEN, LIGHT_GREY, LIGHT_ORANGE, Sheet
+from shardlab.draw.sheet import LIGHT_GREEN, LIGHT_GREY, LIGHT_ORANGE, Sheet
 
 
 def transformer(config: Any) -> Image:
-    """The way of a token through a model, with the fields of its transformers config."""
+    """The way of a token through a model, with the sizes of the model's parts.
+
+    Args:
+        config: The model's config, from transformers' `AutoConfig` or `model.config`.
+    """
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     table = f"vocab_size × hidden_size\n{config.vocab_size:,} × {config.hidden_size:,}"
     attention = (
@@ -50,32 +53,3 @@ def transformer(config: Any) -> Image:
         return finish(
             figure, "The parts of a model, and their fields in the config", "illustration", alt
         )
-
-
-def growing_cache(prompt: Sequence[str], answer: Sequence[str]) -> Image:
-    """The tokens in the KV cache after each pass. All but the last of `answer` enter it."""
-    tokens = [*prompt, *answer]
-    width = 70 / (len(tokens) - 1)
-    with canvas(1.2 + 0.62 * len(answer)) as figure:
-        sheet = Sheet(figure, 7.5 * len(answer) + 4)
-        sheet.text(
-            45, 1, "in the cache: a key and a value for each token, in every layer", bold=True
-        )
-        sheet.text(93, 1, "writes", bold=True)
-        for step, written in enumerate(answer):
-            top = 4 + 7.5 * step
-            sheet.text(4, top + 3, f"pass {step + 1}")
-            cached = tokens[: len(prompt) + step]
-            for index, token in enumerate(cached):
-                is_new = step == 0 or index == len(cached) - 1
-                label = f"{token}\n{'computed' if is_new else 'kept'}"
-                sheet.box(
-                    10 + width * index, top, width, 6, label, LIGHT_ORANGE if is_new else LIGHT_BLUE
-                )
-            sheet.arrow((11 + width * len(cached), top + 3), (86, top + 3))
-            sheet.box(86, top, 14, 6, written, LIGHT_GREY)
-        alt = (
-            f"The first pass computes keys and values for the {len(prompt)} tokens of the prompt. "
-            "Each later pass keeps those, and adds one token"
-        )
-        return finish(figure, "The KV cache grows by one token in each pass", "illustration", alt)
