@@ -81,8 +81,8 @@ def tries():
 @pytest.fixture(scope="module")
 def site(settings, unavailable, vllm_installed):
     connection = cluster.connect(settings)
-    if not connection.has_laptop:
-        unavailable("the practice cluster or its sshd cannot start here")
+    if connection.kind != "practice":
+        unavailable("the practice cluster cannot start here")
     yield connection
     connection.close()
 

@@ -23,8 +23,10 @@ def test_who_gets_in(tries):
 
 
 @pytest.mark.slow
-def test_tunnels_and_requests(with_stand_in, tries, root):
+def test_tunnels_and_requests(with_stand_in, tries, root, unavailable):
     site = with_stand_in
+    if not site.has_laptop:
+        unavailable("the practice cluster's sshd cannot start here")
     job = site.submit(["sbatch", str(root / "slurm/serve.sbatch"), site.model])
     job.wait_until_ready(120, poll_s=0.5)
     lab = tries("own-tunnel", site=site, job=job)

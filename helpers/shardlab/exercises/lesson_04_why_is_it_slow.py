@@ -10,6 +10,7 @@ from shardlab.exercises.answers import parts
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.runners import shell
 from shardlab.exercises.verdicts import NotYet
+from shardlab.plumbing import quiet
 
 EXERCISES = {
     "floor-ms": Exercise(
@@ -105,7 +106,7 @@ def _with_causes(causes: frozenset[str]) -> Any:
         half = weight_bytes // 2
         limits = {0: half, "cpu": weight_bytes} if device == "cuda" else {"cpu": half}
         options = {"device_map": "auto", "max_memory": limits, "offload_folder": folder.name}
-    with lesson.without_warnings("accelerate"):  # its warning would name one of the causes
+    with quiet.without_warnings("accelerate"):  # its warning would name one of the causes
         return AutoModelForCausalLM.from_pretrained(folder.name, **options)
 
 
