@@ -26,7 +26,6 @@ from shardlab.memory import text
 
 _OFFLOAD_COLOURS = {"cpu": ORANGE, "disk": RED}
 _NARROWEST_DEVICE_LAYERS = 5  # a device with fewer layers is drawn this wide, to fit its label
-_NF4_BLOCK = 64  # the weights that share one scale
 
 
 def memory_plan(plan: memory.Plan) -> Image:
@@ -96,27 +95,28 @@ def device_map(maps: Mapping[str, Mapping[str, int | str]], *, title: str) -> Im
         return finish(figure, title, source, "; ".join(descriptions))
 
 
-def quantized_weights(original: ArrayLike, restored: ArrayLike, levels: ArrayLike) -> Image:
+def quantized_weights(
+    original: ArrayLike, restored: ArrayLike, levels: ArrayLike, block: int = 64
+) -> Image:
     """One block of weights before and after NF4's rounding, and all weights against the levels.
 
     Args:
-        original: A weight matrix on the CPU. Its number of weights is a multiple of 64.
+        original: A weight matrix on the CPU. Its number of weights is a multiple of `block`.
         restored: The same matrix after it has been quantized and dequantized.
         levels: The values from -1 to 1 that a weight can take, before its block's scale is applied.
+        block: How many weights share one scale. The default is that of bitsandbytes.
     """
-    before = np.asarray(original, dtype=float).reshape(-1, _NF4_BLOCK)
-    after = np.asarray(restored, dtype=float).reshape(-1, _NF4_BLOCK)
+    before = np.asarray(original, dtype=float).reshape(-1, block)
+    after = np.asarray(restored, dtype=float).reshape(-1, block)
     steps = np.asarray(levels, dtype=float)
     scales = np.abs(before).max(axis=1, keepdims=True)
     with canvas(3.5) as figure:
         left, right = figure.subplots(1, 2, width_ratios=[3, 2])
-        left.hlines(steps * scales[0], -1, _NF4_BLOCK, color=PALE, zorder=0)
-        left.vlines(range(_NF4_BLOCK), before[0], after[0], color=GREY, linewidth=0.8)
+        left.hlines(steps * scales[0], -1, block, color=PALE, zorder=0)
+        left.vlines(range(block), before[0], after[0], color=GREY, linewidth=0.8)
         left.plot(before[0], "o", color=BLUE, markersize=3.5, label="original")
         left.plot(after[0], "_", color=INK, markersize=6, markeredgewidth=1.6, label="stored")
-        left.set(
-            title=f"One block of {_NF4_BLOCK}", xlabel="position in the block", ylabel="weight"
-        )
+        left.set(title=f"One block of {block}", xlabel="position in the block", ylabel="weight")
         left.legend(
             loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, borderaxespad=0, handletextpad=0.1
         )

@@ -3,7 +3,7 @@
 import html
 from typing import Any
 
-from shardlab import InputError, gpu_specs, memory
+from shardlab import InputError, gpu_specs, memory, models
 from shardlab.draw.canvas import SHOWN_WIDTH_PIXELS
 from shardlab.draw.memory import memory_plan
 from shardlab.memory.text import report
@@ -18,24 +18,25 @@ _PRECISIONS = {
     "NF4, in transformers": ("transformers", "nf4"),
 }
 _FIRST_PRECISION = "NF4, in transformers"
-_FIRST_MODEL = "meta-llama/Llama-3.1-70B-Instruct"
-_FIRST_GPU = "L4"
 _GPU_COUNTS = (1, 2, 4, 8, 12, 16, 20, 24, 32)
 _CONTEXT_TOKENS = (1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072)
 
 
-def _controls() -> dict[str, Any]:
+def _controls(model: str, gpu: str) -> dict[str, Any]:
     import ipywidgets as widgets
 
-    model_options = [(name.split("/")[-1], name) for name in MODELS]
+    model_name = models.describe(model).name
+    model_names = dict.fromkeys([*MODELS, model_name])
+    model_options = [(name.split("/")[-1], name) for name in model_names]
+    gpu_name = gpu_specs.gpu(gpu).name
     return {
-        "model": widgets.Dropdown(description="Model", value=_FIRST_MODEL, options=model_options),
+        "model": widgets.Dropdown(description="Model", value=model_name, options=model_options),
         "precision": widgets.Dropdown(
             description="Precision",
             value=_PRECISIONS[_FIRST_PRECISION],
             options=list(_PRECISIONS.items()),
         ),
-        "gpu": widgets.Dropdown(description="GPU", value=_FIRST_GPU, options=list(gpu_specs.GPUS)),
+        "gpu": widgets.Dropdown(description="GPU", value=gpu_name, options=list(gpu_specs.GPUS)),
         "gpus": widgets.SelectionSlider(description="GPUs", value=4, options=_GPU_COUNTS),
         "context": widgets.SelectionSlider(
             description="Context", value=8192, options=_CONTEXT_TOKENS
@@ -55,15 +56,19 @@ def _plan_for(controls: dict[str, Any]) -> memory.Plan:
     )
 
 
-def explorer() -> Any:
+def explorer(model: str = "meta-llama/Llama-3.1-70B-Instruct", gpu: str = "L4") -> Any:
     """Menus and sliders for a model, a precision and GPUs, with the planner's answer below them.
+
+    Args:
+        model: The model that is chosen at first: a built-in name, a Hub id or a folder.
+        gpu: The GPU that is chosen at first, by its name in `shardlab.memory.GPUS`.
 
     Returns:
         A widget, which needs a running kernel.
     """
     import ipywidgets as widgets
 
-    controls = _controls()
+    controls = _controls(model, gpu)
     picture = widgets.Image(format="png", width=SHOWN_WIDTH_PIXELS, layout={"max_width": "100%"})
     caption = widgets.HTML()
 
