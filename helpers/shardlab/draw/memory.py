@@ -1,9 +1,6 @@
-"""Pictures of what is where in memory."""
+"""Pictures of a model in memory: whether it fits, where its layers are, and its rounded weights."""
 
-import math
-from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 from IPython.display import Image
@@ -14,7 +11,6 @@ from shardlab import memory
 from shardlab.draw.canvas import (
     BLUE,
     CENTRED,
-    COLOURS,
     GREY,
     INK,
     ORANGE,
@@ -33,7 +29,11 @@ _NARROWEST_DEVICE_LAYERS = 5  # a device with fewer layers is drawn this wide, t
 
 
 def memory_plan(plan: memory.Plan) -> Image:
-    """What the fullest GPU needs for one request of the full context, and what it may use."""
+    """What the fullest GPU needs for one request of the full context, and what it may use.
+
+    Args:
+        plan: The result of `shardlab.memory.plan`.
+    """
     parts = {
         "weights": plan.weights_gib_per_gpu,
         "overhead": plan.overhead_gib_per_gpu,
@@ -79,7 +79,13 @@ def _device_strip(axes: Axes, name: str, placement: Mapping[str, int | str]) -> 
 
 
 def device_map(maps: Mapping[str, Mapping[str, int | str]], *, title: str) -> Image:
-    """accelerate's device maps, each as a strip from the first module to the last."""
+    """accelerate's device maps, each as a strip from the first module to the last.
+
+    Args:
+        maps: For each strip, a map such as `model.hf_device_map`. That gives each module a GPU's
+            number, "cpu" or "disk".
+        title: The heading above the picture.
+    """
     descriptions = []
     with canvas(0.8 + 0.95 * len(maps)) as figure:
         all_axes = figure.subplots(len(maps), squeeze=False)[:, 0]
@@ -92,7 +98,14 @@ def device_map(maps: Mapping[str, Mapping[str, int | str]], *, title: str) -> Im
 def quantized_weights(
     original: ArrayLike, restored: ArrayLike, levels: ArrayLike, block: int = 64
 ) -> Image:
-    """One block of weights before and after rounding, and all weights against the levels."""
+    """One block of weights before and after NF4's rounding, and all weights against the levels.
+
+    Args:
+        original: A weight matrix on the CPU. Its number of weights is a multiple of `block`.
+        restored: The same matrix after it has been quantized and dequantized.
+        levels: The values from -1 to 1 that a weight can take, before its block's scale is applied.
+        block: How many weights share one scale. The default is that of bitsandbytes.
+    """
     before = np.asarray(original, dtype=float).reshape(-1, block)
     after = np.asarray(restored, dtype=float).reshape(-1, block)
     steps = np.asarray(levels, dtype=float)
@@ -119,60 +132,3 @@ def quantized_weights(
             "The levels lie closest together near zero, as do the weights"
         )
         return finish(figure, "What NF4 does to a real weight matrix", "measured here", alt)
-
-
-class _Block(NamedTuple):
-    owner: str  # empty for a free block
-    filled: float  # from 0 to 1
-
-
-def _cache_strip(
-    axes: Axes, title: str, blocks: Sequence[_Block], colours: Mapping[str, str]
-) -> None:
-    for x, block in enumerate(blocks):
-        colour = colours.get(block.owner, PALE)
-        if block.owner:
-            axes.bar(x, 1, 0.9, color="white", edgecolor=colour)
-            axes.text(x, -0.08, block.owner, ha="center", va="top", size=8, color=INK)
-        else:
-            axes.bar(x, 1, 0.9, color=PALE, edgecolor=colour)
-            axes.text(x, -0.08, "free", ha="center", va="top", size=7, color=INK)
-        axes.bar(x, block.filled, 0.9, color=colour)
-    axes.set(title=title, xlim=(-0.6, len(blocks) - 0.4), ylim=(-0.45, 1.05))
-    axes.axis("off")
-
-
-def paged_cache(lengths: Mapping[str, int], *, max_tokens: int, block_tokens: int) -> Image:
-    """The same conversations in two caches.
-
-    The first reserves `max_tokens` for each. The second gives out blocks as they grow.
-    """
-    blocks_each = math.ceil(max_tokens / block_tokens)
-
-    def block_of(name: str, index: int) -> _Block:
-        remaining_blocks = max(0, lengths[name] / block_tokens - index)
-        return _Block(name, filled=min(1, remaining_blocks))
-
-    reserved = []
-    for name in lengths:
-        for index in range(blocks_each):
-            reserved.append(block_of(name, index))
-
-    paged = []
-    for index in range(blocks_each):
-        for name in lengths:
-            block = block_of(name, index)
-            if block.filled > 0:
-                paged.append(block)
-    free_count = len(reserved) - len(paged)
-    paged += [_Block("", 0.0)] * free_count
-
-    reserved_title = "Reserved for the longest answer: no block is free"
-    paged_title = f"Paged: {free_count} of {len(reserved)} blocks are free (grey)"
-    colours = dict(zip(lengths, cycle(COLOURS)))
-    with canvas(2.8) as figure:
-        upper, lower = figure.subplots(2)
-        _cache_strip(upper, reserved_title, reserved, colours)
-        _cache_strip(lower, paged_title, paged, colours)
-        title = f"One cache, in blocks of {block_tokens} tokens"
-        return finish(figure, title, "illustration", f"{reserved_title}. {paged_title}")

@@ -57,7 +57,15 @@ def _plan_for(controls: dict[str, Any]) -> memory.Plan:
 
 
 def explorer(model: str = "meta-llama/Llama-3.1-70B-Instruct", gpu: str = "L4") -> Any:
-    """Widgets over `shardlab.memory.plan`."""
+    """Menus and sliders for a model, a precision and GPUs, with the planner's answer below them.
+
+    Args:
+        model: The model that is chosen at first: a built-in name, a Hub id or a folder.
+        gpu: The GPU that is chosen at first, by its name in `shardlab.memory.GPUS`.
+
+    Returns:
+        A widget, which needs a running kernel.
+    """
     import ipywidgets as widgets
 
     controls = _controls(model, gpu)
