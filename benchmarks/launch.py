@@ -19,7 +19,8 @@ import httpx
 import psutil
 
 from shardlab import cluster, hub, serving
-from shardlab.cluster import practice_cluster, slurm
+from shardlab.cluster import slurm
+from shardlab.cluster.practice import start
 from shardlab.vllm import engine_options
 
 TARGET_S = 3
@@ -94,7 +95,7 @@ def run_rounds(scripts: Mapping[str, str], rounds: int) -> dict[str, list[Timing
     """Every second round runs the scripts in reverse, so that neither gains from its position."""
     timings: dict[str, list[Timing]] = {name: [] for name in scripts}
     order = list(scripts)
-    practice = practice_cluster.start(os.getpid())
+    practice = start(os.getpid())
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.chdir(folder):
         env = practice.environment(slurm.clean_environment())
         for _ in range(rounds):

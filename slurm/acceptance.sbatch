@@ -18,8 +18,13 @@ FABRIC=${FABRIC:-}                    # the fast network, such as ib0; empty: fo
 TP=${TP:-}                            # empty: the GPUs of a node
 GPU=${GPU:-}                          # its name for the estimate; empty: ask torch
 
+# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
 set -euo pipefail
-fail() { echo "FAILED: $*" >&2; exit 1; }
 [[ -n ${SLURM_JOB_ID:-} ]] || fail "this is a job script. Submit it: sbatch $0"
 command -v shardlab >/dev/null || fail "shardlab is not on PATH. Activate its environment, and give sbatch --export=ALL."
 read -ra flags <<<"$FLAGS"

@@ -1,15 +1,14 @@
 #!/bin/bash
 # Download what serve.sbatch needs: the container image, if any, the model, and any adapter or draft model.
 #
-# template: block usage
 #   bash fetch.sh MODEL [--revision REV] [-- vllm serve flags]
-# template: endblock
 #
 # Run it where there is a network, which usually means a login node. It may be run again after an interruption.
 # For a gated model, run `hf auth login` first, or export HF_TOKEN: no token belongs in this file.
 
 main() {
-    load_settings "$@"
+    load_site
+    read_arguments "$@"
     choose_caches
     container=()
     if [[ -n $IMAGE ]]; then fetch_image; fi
@@ -19,29 +18,27 @@ main() {
     echo "Ready to serve $wanted offline."
 }
 
-# --- Your site. Keep these the same as in serve.sbatch.
+# --- Your site. Keep these the same as in the job's script.
 set_up() {  # any `module load`, `source .../bin/activate` or `export`
-    # template: block set_up
     :
-    # template: endblock
 }
 
 settings() {
-    # template: block settings
-    MODEL=''                                  # empty: the first argument
-    REVISION=main                             # a branch, a tag or a commit; --revision replaces it
+    MODEL=''                                  # a first argument replaces it
+    REVISION=main                             # of that model: a branch, a tag or a commit; --revision replaces it
     FLAGS=()                                  # those of vllm serve that name an adapter or a draft model
     IMAGE=${IMAGE:-}                          # a container; empty: none
     IMAGE_SOURCE=${IMAGE_SOURCE:-$(vllms_own_image)}  # what IMAGE is made from
-    RUNTIME=(apptainer exec --nv)             # what runs IMAGE; or singularity exec, or shifter
+    RUNTIME=(apptainer exec --nv)             # what runs IMAGE
+    # RUNTIME may also be (singularity exec --nv) or (shifter).
     SCRATCH_DIR=${SCRATCH_DIR:-}              # for models and caches; empty: their usual places in your home
     SHARED_MODELS=${SHARED_MODELS:-}          # a class's read-only folder of models, searched before your own
-    # template: endblock
 }
 
 # --- The steps that main calls.
+# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
 fail() {
-    echo "FAILED: $*" >&2
+    echo "FAILED: $1" >&2
     exit 1
 }
 
@@ -61,13 +58,12 @@ require_success() {  # put it after `a && b`, where bash would overlook that a h
     return $?
 }
 
-load_settings() {
+load_site() {  # runs set_up and settings. From then on, any command that fails ends the script
     trap 'fail "set_up, above. If only compute nodes have modules, use: srun OPTIONS bash -l $0"' EXIT
     run_strictly set_up
     trap - EXIT
     settings
     set -euo pipefail
-    read_arguments "$@"
 }
 
 read_arguments() {  # also sets wanted, the model as the messages name it
@@ -121,59 +117,6 @@ choose_caches() {
     fi
 }
 
-fetch_image() {  # also sets container, the prefix for a command that runs in the image
-    command -v "${RUNTIME[0]}" >/dev/null || fail "${RUNTIME[0]} is not on PATH. Load its module."
-    export PYTHONNOUSERSITE=1
-    export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1  # a login node limits your threads
-    unset PYTHONPATH PYTHONHOME SSL_CERT_FILE SSL_CERT_DIR  # these name files that the image does not have
-    if [[ ${RUNTIME[0]} == shifter ]]; then
-        shifterimg pull "$IMAGE" || fail "could not pull $IMAGE. Check its name."
-        container=(shifter "--image=$IMAGE")
-    else
-        if [[ ! -e $IMAGE ]]; then build_image; fi
-        mkdir -p "$HF_HUB_CACHE" "$HF_XET_CACHE" 2>/dev/null || true  # fetch_model says so, if it needs them
-        container=("${RUNTIME[0]}" exec)  # its other flags are for compute nodes
-        local path
-        for path in /tmp "$HF_HUB_CACHE" "$HF_XET_CACHE" "${HF_HOME:-}"; do bind "$path"; done
-        container+=("$IMAGE")
-    fi
-    echo "The image is $IMAGE"
-}
-
-bind() {  # lets the container see path $1, under that name and under its real one
-    [[ $1 == /?* && -e $1 && " ${container[*]} " != *" --bind $1 "* ]] || return 0
-    local path
-    for path in "$(realpath -- "$1")" "$(realpath --no-symlinks -- "$1")"; do
-        [[ $path != *[,:]* ]] || fail "a container cannot be given $path. Rename it without , and :"
-        [[ " ${container[*]} " == *" --bind $path "* ]] || container+=(--bind "$path")
-    done
-}
-
-vllms_own_image() {  # of the release in the name of IMAGE, as in vllm-openai_vX.Y.Z.sif, or else of the course's
-    local release=0.32.0 name=${IMAGE##*/} minor
-    if [[ $name =~ vllm(-openai)?(-rocm)?[:_-]v?(0\.[0-9]+)(\.[0-9]+)? ]]; then
-        release=${BASH_REMATCH[3]}${BASH_REMATCH[4]:-.0}
-    fi
-    minor=$(cut -d. -f2 <<<"$release")
-    if [[ $name == *rocm* ]]; then
-        echo "docker://vllm/vllm-openai-rocm:v$release"
-    elif ((10#$minor >= 20 && 10#$minor <= 32)); then  # these also have a CUDA 12 build, which suits most drivers
-        echo "docker://vllm/vllm-openai:v$release-cu129"
-    else
-        echo "docker://vllm/vllm-openai:v$release"
-    fi
-}
-
-build_image() {
-    local layers=$caches/apptainer  # unpacking takes tens of GB
-    mkdir -p "$layers/tmp" "$(dirname -- "$IMAGE")" || fail "cannot write to $layers or $IMAGE. Check SCRATCH_DIR."
-    export APPTAINER_CACHEDIR=${APPTAINER_CACHEDIR:-$layers} APPTAINER_TMPDIR=${APPTAINER_TMPDIR:-$layers/tmp}
-    export SINGULARITY_CACHEDIR=$APPTAINER_CACHEDIR SINGULARITY_TMPDIR=${SINGULARITY_TMPDIR:-$APPTAINER_TMPDIR}
-    "${RUNTIME[0]}" build --force "$IMAGE.partial" "$IMAGE_SOURCE" ||
-        fail "could not pull $IMAGE_SOURCE. It needs a network and room in $layers. If killed, run it in a job."
-    mv -- "$IMAGE.partial" "$IMAGE"
-}
-
 make_own_cache() {
     if is_shared "$HF_HUB_CACHE"; then
         fail "$HF_HUB_CACHE is the class's folder. Set HF_HOME to a folder of your own."
@@ -199,6 +142,48 @@ fetch_model() {
         missing=$(missing_file "$(snapshot_in "$HF_HUB_CACHE" "$REVISION")")
     fi
     [[ -z $missing ]] || fail "$wanted still lacks $missing. Check the network, and that the repository has that file."
+}
+
+missing_file() {  # prints a file that the model in folder $1 needs and lacks, or nothing
+    local name shards
+    [[ -e $1/config.json || -e $1/params.json ]] || { echo config.json; return; }
+    shards=$(grep -ohE '"[^"]+\.safetensors"' "$1/model.safetensors.index.json" 2>/dev/null ||
+        grep -ohE '"[^"]+\.bin"' "$1/pytorch_model.bin.index.json" 2>/dev/null || true)
+    if holds "$1" 'consolidated*.safetensors'; then  # Mistral's own format, which vLLM prefers
+        :
+    elif [[ -n $shards ]]; then
+        while read -r name; do
+            [[ -e $1/$name ]] || { echo "$name"; return; }
+        done < <(tr -d '"' <<<"$shards" | sort -u)
+    elif holds "$1" '*-of-[0-9]*.safetensors'; then
+        echo model.safetensors.index.json
+        return
+    elif ! holds "$1" '*.safetensors' '*.bin' '*.pt' '*.gguf'; then
+        echo model.safetensors
+        return
+    fi
+    holds "$1" tokenizer.json tekken.json 'vocab.*' '*.model' '*.model.v*' '*.tiktoken' || echo tokenizer.json
+}
+
+holds() {  # whether folder $1 has a file that matches one of the other arguments
+    local folder=$1 pattern file
+    for pattern in "${@:2}"; do
+        for file in "$folder"/$pattern; do
+            if [[ -e $file ]]; then return 0; fi
+        done
+    done
+    return 1
+}
+
+snapshot_in() {  # prints the folder that revision $2 of MODEL has in cache $1
+    local repository=$1/models--${MODEL//\//--} commit=$2
+    if [[ -f $repository/refs/$2 && -r $repository/refs/$2 ]]; then
+        commit=$(<"$repository/refs/$2")
+    elif [[ $2 =~ ^[0-9a-f]{7,39}$ ]]; then  # a short commit
+        local same_start=("$repository/snapshots/$2"*)
+        if [[ ${#same_start[@]} == 1 && -d ${same_start[0]} ]]; then commit=${same_start[0]##*/}; fi
+    fi
+    echo "$repository/snapshots/$commit"
 }
 
 for_further_models() {  # calls $1 KIND NAME REVISION INDEX for each adapter and draft model that FLAGS name
@@ -264,47 +249,48 @@ fetch_further_model() {  # KIND NAME REVISION
     [[ -z $missing ]] || fail "the $1 $2 lacks $missing. Check that the repository has that file."
 }
 
-missing_file() {  # prints a file that the model in folder $1 needs and lacks, or nothing
-    local name shards
-    [[ -e $1/config.json || -e $1/params.json ]] || { echo config.json; return; }
-    shards=$(grep -ohE '"[^"]+\.safetensors"' "$1/model.safetensors.index.json" 2>/dev/null ||
-        grep -ohE '"[^"]+\.bin"' "$1/pytorch_model.bin.index.json" 2>/dev/null || true)
-    if holds "$1" 'consolidated*.safetensors'; then  # Mistral's own format, which vLLM prefers
-        :
-    elif [[ -n $shards ]]; then
-        while read -r name; do
-            [[ -e $1/$name ]] || { echo "$name"; return; }
-        done < <(tr -d '"' <<<"$shards" | sort -u)
-    elif holds "$1" '*-of-[0-9]*.safetensors'; then
-        echo model.safetensors.index.json
-        return
-    elif ! holds "$1" '*.safetensors' '*.bin' '*.pt' '*.gguf'; then
-        echo model.safetensors
-        return
+fetch_image() {  # also sets container, the prefix for a command that runs in the image
+    command -v "${RUNTIME[0]}" >/dev/null || fail "${RUNTIME[0]} is not on PATH. Load its module."
+    hide_host_software
+    export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1  # a login node limits your threads
+    if [[ ${RUNTIME[0]} == shifter ]]; then
+        shifterimg pull "$IMAGE" || fail "could not pull $IMAGE. Check its name."
+        container=(shifter "--image=$IMAGE")
     fi
-    holds "$1" tokenizer.json tekken.json 'vocab.*' '*.model' '*.model.v*' '*.tiktoken' || echo tokenizer.json
+    if [[ ${RUNTIME[0]} != shifter ]]; then
+        if [[ ! -e $IMAGE ]]; then build_image; fi
+        mkdir -p "$HF_HUB_CACHE" "$HF_XET_CACHE" 2>/dev/null || true  # fetch_model says so, if it needs them
+        container=("${RUNTIME[0]}" exec)  # its other flags are for compute nodes
+        local path
+        for path in /tmp "$HF_HUB_CACHE" "$HF_XET_CACHE" "${HF_HOME:-}"; do bind "$path"; done
+        container+=("$IMAGE")
+    fi
+    echo "The image is $IMAGE"
 }
 
-holds() {  # whether folder $1 has a file that matches one of the other arguments
-    local folder=$1 pattern file
-    for pattern in "${@:2}"; do
-        for file in "$folder"/$pattern; do
-            if [[ -e $file ]]; then return 0; fi
-        done
-    done
-    return 1
-}
-
-snapshot_in() {  # prints the folder that revision $2 of MODEL has in cache $1
-    local repository=$1/models--${MODEL//\//--}
-    local same_start=("$repository/snapshots/$2"*)
-    if [[ -f $repository/refs/$2 && -r $repository/refs/$2 ]]; then
-        echo "$repository/snapshots/$(<"$repository/refs/$2")"
-    elif [[ $2 =~ ^[0-9a-f]{7,39}$ && ${#same_start[@]} == 1 && -d ${same_start[0]} ]]; then  # a short commit
-        echo "${same_start[0]}"
+vllms_own_image() {  # of the release in the name of IMAGE, as in vllm-openai_vX.Y.Z.sif, or else of the course's
+    local release=0.32.0 name=${IMAGE##*/} minor
+    if [[ $name =~ vllm(-openai)?(-rocm)?[:_-]v?(0\.[0-9]+)(\.[0-9]+)? ]]; then
+        release=${BASH_REMATCH[3]}${BASH_REMATCH[4]:-.0}
+    fi
+    minor=$(cut -d. -f2 <<<"$release")
+    if [[ $name == *rocm* ]]; then
+        echo "docker://vllm/vllm-openai-rocm:v$release"
+    elif ((10#$minor >= 20 && 10#$minor <= 32)); then  # these also have a CUDA 12 build, which suits most drivers
+        echo "docker://vllm/vllm-openai:v$release-cu129"
     else
-        echo "$repository/snapshots/$2"
+        echo "docker://vllm/vllm-openai:v$release"
     fi
+}
+
+build_image() {
+    local layers=$caches/apptainer  # unpacking takes tens of GB
+    mkdir -p "$layers/tmp" "$(dirname -- "$IMAGE")" || fail "cannot write to $layers or $IMAGE. Check SCRATCH_DIR."
+    export APPTAINER_CACHEDIR=${APPTAINER_CACHEDIR:-$layers} APPTAINER_TMPDIR=${APPTAINER_TMPDIR:-$layers/tmp}
+    export SINGULARITY_CACHEDIR=$APPTAINER_CACHEDIR SINGULARITY_TMPDIR=${SINGULARITY_TMPDIR:-$APPTAINER_TMPDIR}
+    "${RUNTIME[0]}" build --force "$IMAGE.partial" "$IMAGE_SOURCE" ||
+        fail "could not pull $IMAGE_SOURCE. It needs a network and room in $layers. If killed, run it in a job."
+    mv -- "$IMAGE.partial" "$IMAGE"
 }
 
 check_image() {  # an image that cannot import vLLM would fail only after the wait in the queue
@@ -316,6 +302,12 @@ check_image() {  # an image that cannot import vLLM would fail only after the wa
         fail "the model is here, but vLLM cannot be imported in $IMAGE. See the error above, and use another image."
 }
 
+hide_host_software() {
+    export PYTHONNOUSERSITE=1  # or your own packages and compilers would replace the image's
+    unset PYTHONPATH PYTHONHOME CC CXX CUDA_HOME
+    unset SSL_CERT_FILE SSL_CERT_DIR  # these name files that the image does not have
+}
+
 hide_broken_torchcodec() {  # with a module of the same name, in folder $1
     # vLLM's CUDA 12 images hold a torchcodec for CUDA 13. vLLM can do without torchcodec, but not with that one.
     local answer
@@ -325,6 +317,15 @@ hide_broken_torchcodec() {  # with a module of the same name, in folder $1
         echo 'raise ImportError("This torchcodec cannot load its libraries.")' >"$1/torchcodec.py"
         export PYTHONPATH=$1${PYTHONPATH:+:$PYTHONPATH}
     fi
+}
+
+bind() {  # lets the container see path $1, under that name and under its real one
+    [[ $1 == /?* && -e $1 && " ${container[*]} " != *" --bind $1 "* ]] || return 0
+    local path
+    for path in "$(realpath -- "$1")" "$(realpath --no-symlinks -- "$1")"; do
+        [[ $path != *[,:]* ]] || fail "a container cannot be given $path. Rename it without , and :"
+        [[ " ${container[*]} " == *" --bind $path "* ]] || container+=(--bind "$path")
+    done
 }
 
 main "$@"

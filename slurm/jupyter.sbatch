@@ -23,8 +23,13 @@ SSH_PORT=${SSH_PORT:-22}                # its port
 NODE_SSH_PORT=${NODE_SSH_PORT:-22}      # that of the compute nodes; 0 where SSH to them is forbidden
 IDLE_TIMEOUT_S=${IDLE_TIMEOUT_S:-3600}  # an idle kernel ends after this long, and then so does an idle server
 
+# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
 set -euo pipefail
-fail() { echo "FAILED: $*" >&2; exit 1; }
 [[ -n ${SLURM_JOB_ID:-} ]] || fail "this is a job script. Submit it: sbatch $0"
 command -v jupyter-lab >/dev/null || fail "jupyter-lab is not on PATH. Activate the course's environment, and give sbatch --export=ALL."
 

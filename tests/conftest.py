@@ -186,10 +186,10 @@ def use_own_job_ids(cluster, worker_number):
 def practice(unavailable, worker_id):
     """A practice cluster for the tests of one file."""
     from shardlab import ShardlabError
-    from shardlab.cluster import practice_cluster
+    from shardlab.cluster.practice import start
 
     try:
-        cluster = practice_cluster.start(os.getpid())
+        cluster = start(os.getpid())
     except ShardlabError as error:
         unavailable(str(error))
     if worker_id != "master":

@@ -116,7 +116,7 @@ def test_two_jobs_on_the_same_nodes(launch, backend):
         assert ask(job) == "hello"
     first.cancel()
     assert ask(second) == "hello"
-    assert second._state().state == "RUNNING"
+    assert second.queue_entry().state == "RUNNING"
 
 
 def ray_accepts(site, job, address, token):

@@ -99,7 +99,7 @@ def test_fetching_an_image_and_serving_from_it(launch, site_file, container, roo
     assert head["env"]["APPTAINER_CONTAINER"] == f"{scratch}/tree.sif"
     assert head["env"]["VLLM_CACHE_ROOT"].startswith(scratch)
     assert Path(head["env"]["PYTHONPATH"], "torchcodec.py").exists()
-    assert cluster.Job(job.id, job.log, job._env).socket == head["arguments"][-1]
+    assert cluster.Job(job.id, job.log, job.env).socket == head["arguments"][-1]
 
 
 # A container always sees /tmp, where the tests' files are. So these scripts run in a mount

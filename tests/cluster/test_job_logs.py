@@ -117,7 +117,7 @@ def test_each_line_is_read_once_and_none_after_ready(job, monkeypatch):
     monkeypatch.setattr(job_log.StartUp, "_take", counting)
     ready = state_line(READY)
     job.log.write_text(f"one\ntwo\n{ready[:20]}")
-    job._start_up.update()
+    job.start_up.update()
     with job.log.open("a") as log:
         log.write(ready[20:] + "0: POST /v1/completions\n" * 1000)
     assert job.socket == job.socket == READY["socket"]
@@ -162,7 +162,7 @@ def test_an_array_has_failed_if_any_task_has(job, slurm):
 def test_a_waiting_job_reads_its_log_between_two_polls(job, slurm):
     job.log.write_text("0: Starting to load model\n")
     with pytest.raises(ShardlabError, match="still loading the model"):
-        job._follow(timeout_s=0.7, poll_s=60)
+        job.follow(timeout_s=0.7, poll_s=60)
     assert slurm.programs == ["squeue"]
 
 

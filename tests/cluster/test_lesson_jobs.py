@@ -383,7 +383,7 @@ def test_a_lessons_server_ends_with_its_kernel(real_slurm, killed, eventually, r
     request.addfinalizer(job.cancel)
     if killed == "the whole session":
         manager.interrupt_kernel()
-        eventually(lambda: job._state().time_used > "0:12")
+        eventually(lambda: job.queue_entry().time_used > "0:12")
         assert job.running
         for process in psutil.Process(manager.provisioner.pid).children(recursive=True):
             process.kill()
@@ -402,5 +402,5 @@ def test_a_server_from_a_users_own_script_outlives_it(real_slurm, eventually, re
     subprocess.run([sys.executable, "-c", f"OPTIONS = []\n{SUBMIT_A_SERVER}"], check=True)
     job = submitted_job()
     request.addfinalizer(job.cancel)
-    eventually(lambda: job._state().time_used > "0:12")
-    assert job._state().state == "RUNNING"
+    eventually(lambda: job.queue_entry().time_used > "0:12")
+    assert job.queue_entry().state == "RUNNING"

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from shardlab import ShardlabError
-from shardlab.cluster import practice_cluster
+from shardlab.cluster.practice import start
 from shardlab_dev import running
 
 pytestmark = pytest.mark.slow
@@ -30,9 +30,9 @@ fi
 """
 KERNEL = """
 import os
-from shardlab.cluster.practice_cluster import start as start_practice
+from shardlab.cluster.practice import start
 
-print(start_practice(os.getpid()).folder, flush=True)
+print(start(os.getpid()).folder, flush=True)
 input()
 """
 
@@ -40,7 +40,7 @@ input()
 @pytest.fixture
 def env(tmp_path, unavailable, eventually):
     try:
-        practice_cluster.start(os.getpid()).stop()
+        start(os.getpid()).stop()
     except ShardlabError as error:
         unavailable(str(error))
     mark = uuid.uuid4().hex
@@ -54,7 +54,7 @@ def env(tmp_path, unavailable, eventually):
     [[], ["unshare", "--user", "--map-user=daemon", "--map-group=daemon"]],
     ids=["as-is", "user"],
 )
-def test_one_command_starts_two_separate_nodes_and_one_ends_them(env, prefix, tmp_path):
+def test_one_command_starts_two_separate_nodes_and_one_ends_them(env, prefix, tmp_path, root):
     interfaces = set(psutil.net_if_addrs())
     done = subprocess.run(
         [*prefix, "bash", "-c", SESSION], env=env, cwd=tmp_path, capture_output=True, text=True
@@ -65,7 +65,7 @@ def test_one_command_starts_two_separate_nodes_and_one_ends_them(env, prefix, tm
     networks = {first.split()[1], second.split()[1], str(Path("/proc/self/ns/net").readlink())}
     assert len(networks) == 3
     assert "has stopped" in stopped
-    if shutil.which("sshd", path=practice_cluster._search_path()):
+    if shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:{root / '.tools/ssh/usr/sbin'}"):
         assert (tmp_path / "ssh.txt").read_text().startswith("SSH-2.0")
     assert set(psutil.net_if_addrs()) == interfaces
 
@@ -88,4 +88,4 @@ def test_forbidden_namespaces_are_explained(env, tmp_path, monkeypatch):
     (tmp_path / "unshare").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(ShardlabError, match="forbids new namespaces"):
-        practice_cluster.start(os.getpid())
+        start(os.getpid())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import cluster, serving
-from shardlab.cluster import detached_practice
+from shardlab.cluster.practice import detached
 
 pytestmark = pytest.mark.slow
 CURL = ["curl", "-sS", "--noproxy", "*", "--max-time", "20"]
@@ -39,7 +39,7 @@ def shardlab(site_file, tmp_path, monkeypatch, practice):
         return done.returncode, done.stdout + done.stderr
 
     yield run
-    detached_practice.stop()
+    detached.stop()
 
 
 def test_a_server_from_start_to_stop_also_from_inside_a_job(shardlab, site_file):
@@ -121,11 +121,11 @@ def test_the_printed_tunnel_works_when_pasted(
     assert ("@node1" in line) == to_the_node
     assert "2222" in line
 
-    tunnel = serving.start(["laptop", "sh", "-c", line], job._env, log="ssh.log")
+    tunnel = serving.start(["laptop", "sh", "-c", line], job.env, log="ssh.log")
     ask = ["laptop", *CURL, f"http://127.0.0.1:{port}/v1/completions", "-d", "{}"]
 
     def answers():
-        return subprocess.run(ask, env=job._env, capture_output=True).stdout == b"hello"
+        return subprocess.run(ask, env=job.env, capture_output=True).stdout == b"hello"
 
     try:
         eventually(lambda: answers() or not tunnel.running)
@@ -142,17 +142,15 @@ def test_with_a_private_tmp_the_printed_tunnel_goes_through_slurm(shardlab, site
     job = cluster.find()
     assert not Path(job.socket).exists()
     ssh = ["laptop", "ssh", "-J", "login:2222", "node1"]
-    assert subprocess.run([*ssh, "test", "-d", "/tmp"], env=job._env).returncode == 0
-    assert subprocess.run([*ssh, "test", "-e", job.socket], env=job._env).returncode == 1
+    assert subprocess.run([*ssh, "test", "-d", "/tmp"], env=job.env).returncode == 0
+    assert subprocess.run([*ssh, "test", "-e", job.socket], env=job.env).returncode == 1
 
     printed = re.search("On your laptop: (.*)", job.log.read_text())[1]
     assert shlex.split(printed)[:-1] == shlex.split(job.tunnel)[:-1]
-    tunnel = serving.start(["laptop", "sh", "-c", printed], job._env, log="ssh.log")
+    tunnel = serving.start(["laptop", "sh", "-c", printed], job.env, log="ssh.log")
     ask = ["laptop", *CURL, "http://127.0.0.1:8000/v1/completions", "-d", "{}"]
     try:
-        eventually(
-            lambda: subprocess.run(ask, env=job._env, capture_output=True).stdout == b"hello"
-        )
+        eventually(lambda: subprocess.run(ask, env=job.env, capture_output=True).stdout == b"hello")
     finally:
         tunnel.stop()
     assert shardlab("chat", typed="a\n") == (0, "1 messages. a\n")
@@ -171,7 +169,7 @@ def test_a_server_of_the_released_script_is_found_reached_and_shared(
     assert "ready on node1\n  serving model on node1\n" in site.run(["shardlab", "status"])
     assert site.run(["shardlab", "tunnel"]).strip() == printed
     assert site.run(["sh", "-c", "echo hi | shardlab chat"]) == "1 messages. hi\n"
-    share = serving.start(["shardlab", "share"], job._env, log="share.log")
+    share = serving.start(["shardlab", "share"], job.env, log="share.log")
     try:
         eventually(lambda: serving.log_lines(share.log, SHARE_TUNNEL) or not share.running)
         assert share.running, share.log.read_text()
@@ -183,7 +181,7 @@ def as_another_user(job, command, typed=""):
     """What `command` prints when the user nobody runs it on the job's first node."""
     nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     done = subprocess.run(
-        [*job.on_head, *nobody, *command], env=job._env, input=typed, capture_output=True, text=True
+        [*job.on_head, *nobody, *command], env=job.env, input=typed, capture_output=True, text=True
     )
     return done.stdout
 
@@ -210,7 +208,7 @@ def test_another_user_gets_in_only_with_the_key_of_a_share(
         assert site.run([*job.on_head, *ask]) == "hello"
         assert as_another_user(job, ask) == ""
 
-    share = serving.start(["shardlab", "share"], job._env, log="share.log")
+    share = serving.start(["shardlab", "share"], job.env, log="share.log")
     (shared_at,) = eventually(lambda: serving.log_lines(share.log, "Shared at"))
     url = shared_at.split()[-1].removesuffix("/v1")
     (key_file,) = tmp_path.glob("shardlab/*.key")

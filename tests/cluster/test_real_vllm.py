@@ -29,11 +29,11 @@ def test_through_ray(launch, vllm_installed):
 def test_inside_apptainer_until_a_worker_is_killed(launch, container, vllm_installed, eventually):
     _, job = launch(hub.SMALL_MODEL, site=container(vllm_installed))
     assert answers(job)
-    processes = running.marked(job._env[running.MARK])
+    processes = running.marked(job.env[running.MARK])
     workers = [process for process in processes if "Worker_PP1" in " ".join(process.cmdline())]
     assert [worker.environ()["APPTAINER_NAME"] for worker in workers] == ["my image.sif"]
     workers[0].kill()
-    eventually(lambda: job._state()[0] == "FAILED", seconds=120)
+    eventually(lambda: job.queue_entry()[0] == "FAILED", seconds=120)
     assert job.log.read_text().splitlines()[-1].startswith("FAILED: rank")
 
 
@@ -43,8 +43,8 @@ def test_a_busy_server_goes_on_and_one_with_a_stopped_rank_is_ended(
 ):
     _, job = launch(hub.SMALL_MODEL, site={"stand_in": False}, variables={"STUCK_TIMEOUT_S": "30"})
     assert answers(job)
-    assert job._ready().transport == "gloo"
-    assert job._ready().load_s < job._ready().ready_s
+    assert job.ready().transport == "gloo"
+    assert job.ready().load_s < job.ready().ready_s
 
     # Far more requests than vLLM runs at once, so a test request would wait behind them.
     request = {"prompt": "Once", "n": 200, "max_tokens": 900, "ignore_eos": True}
@@ -53,7 +53,7 @@ def test_a_busy_server_goes_on_and_one_with_a_stopped_rank_is_ended(
         client.post("http://localhost/v1/completions", json=request)
     assert job.running
 
-    for process in running.marked(job._env[running.MARK]):
+    for process in running.marked(job.env[running.MARK]):
         if "Worker_PP1" in " ".join(process.cmdline()):
             process.suspend()
     eventually(lambda: not job.running, seconds=180)

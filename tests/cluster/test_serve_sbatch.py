@@ -89,7 +89,7 @@ def test_the_report_has_the_load_time_and_the_transport(submit, lines, transport
     log = job.log.read_text()
     assert rank(1)["env"]["NCCL_DEBUG"] == "INFO"
     assert "read its weights in 72 s" in log
-    assert (job._ready().load_s, job._ready().transport) == (72, transport)
+    assert (job.ready().load_s, job.ready().transport) == (72, transport)
     for text in (log, capsys.readouterr().out, servers.report(job)):
         assert ("fallen back to TCP" in text) == (transport == "tcp")
     assert nccl[-1] in log
@@ -115,7 +115,7 @@ def test_one_node_stays_on_loopback(submit):
     job.wait_until_ready(poll_s=0.2)
     assert rank(0)["env"]["VLLM_HOST_IP"] == "127.0.0.1"
     assert rank(0)["env"]["GLOO_SOCKET_IFNAME"] == "lo"
-    assert job._ready().transport == "local"
+    assert job.ready().transport == "local"
     assert "--tensor-parallel-size 4 --pipeline-parallel-size 1" in " ".join(rank(0)["arguments"])
 
 
@@ -188,7 +188,7 @@ def test_a_job_that_never_leaves_the_queue_is_cancelled(submit):
     _, job = submit("--hold")
     with pytest.raises(ShardlabError, match=r"still queued .JobHeldUser.: held"):
         job.wait_until_ready(timeout_s=0.5, poll_s=0.2)
-    assert job._state()[0] == "CANCELLED"
+    assert job.queue_entry()[0] == "CANCELLED"
 
 
 def test_running_the_script_without_slurm_says_how_to_submit(root):

@@ -26,7 +26,7 @@ def ask(job):
 
 def stop_rank(job, number):
     """SIGSTOP, as a frozen process would be."""
-    for process in running.marked(job._env[running.MARK]):
+    for process in running.marked(job.env[running.MARK]):
         line = " ".join(process.cmdline())
         if re.search(rf"^\S*python3 \S*vllm serve .*--node-rank {number}", line):
             process.suspend()
@@ -35,7 +35,7 @@ def stop_rank(job, number):
 
 
 def seconds_used(job):
-    minutes, seconds = job._state().time_used.split(":")
+    minutes, seconds = job.queue_entry().time_used.split(":")
     return 60 * int(minutes) + int(seconds)
 
 
@@ -52,7 +52,7 @@ def ready(launch, eventually):
 
 def test_a_quiet_server_goes_on_until_a_rank_stops(ready, last_line, eventually):
     job = ready(STUCK)
-    eventually(lambda: seconds_used(job) > job._ready().ready_s + 9)
+    eventually(lambda: seconds_used(job) > job.ready().ready_s + 9)
     stop_rank(job, 1)
     assert re.match("FAILED: the server has been stuck for 6 s.*API still answers", last_line(job))
     assert cause(job) == "stuck"
@@ -80,15 +80,15 @@ def test_the_test_request_has_the_servers_key(sbatch, site_file, last_line, even
 @pytest.mark.parametrize("fault", ["queue", "metrics-fail, queue"])
 def test_a_server_that_is_too_busy_for_a_test_request_goes_on(ready, eventually, fault):
     job = ready(STUCK | {"STAND_IN": fault}, idle_minutes=0.1)
-    eventually(lambda: ask(job) == "hello" and seconds_used(job) > job._ready().ready_s + 15)
-    assert job._state().state == "RUNNING"
+    eventually(lambda: ask(job) == "hello" and seconds_used(job) > job.ready().ready_s + 15)
+    assert job.queue_entry().state == "RUNNING"
 
 
 @pytest.mark.full
 def test_without_counters_a_server_counts_as_busy(ready, eventually):
     job = ready(STUCK | {"STAND_IN": "queue"}, flags=["--disable-log-stats"])
-    eventually(lambda: seconds_used(job) > job._ready().ready_s + 15)
-    assert job._state().state == "RUNNING"
+    eventually(lambda: seconds_used(job) > job.ready().ready_s + 15)
+    assert job.queue_entry().state == "RUNNING"
 
 
 @pytest.mark.parametrize("fault", ["", "metrics-fail"])
@@ -96,4 +96,4 @@ def test_neither_test_requests_nor_failing_metrics_defeat_the_idle_timeout(ready
     job = ready({"STUCK_TIMEOUT_S": "9", "STAND_IN": fault}, idle_minutes=0.15)
     assert last_line(job).startswith("STOPPED: no request for 9 s")
     assert cause(job) == "idle"
-    assert job._state().state == "COMPLETED"
+    assert job.queue_entry().state == "COMPLETED"

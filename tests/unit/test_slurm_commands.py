@@ -7,7 +7,8 @@ import pytest
 
 from shardlab import cluster
 from shardlab.cli import main
-from shardlab.cluster import practice_cluster, queue, slurm
+from shardlab.cluster import queue, slurm
+from shardlab.cluster.practice import Practice
 from shardlab.vllm.variables import local_variables
 
 # A Slurm with two clusters. Job 42 exists on the one named "gpu", which has to be asked for.
@@ -89,7 +90,7 @@ def test_a_job_inherits_the_cluster_but_not_this_hosts_gpus():
 
 def test_the_practice_cluster_never_passes_a_job_to_another(tmp_path):
     real = {"PATH": "", "SLURM_CLUSTERS": "gpu", "SBATCH_CLUSTERS": "gpu"}
-    assert set(practice_cluster.Practice(tmp_path, None).environment(real)) == {
+    assert set(Practice(tmp_path, None).environment(real)) == {
         "PATH",
         "SLURM_CONF",
     }

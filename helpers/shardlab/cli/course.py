@@ -57,9 +57,9 @@ def _lessons(folder: Path, update: bool, status: bool) -> None:
 
 
 def _stop_practice() -> None:
-    from shardlab.cluster import detached_practice
+    from shardlab.cluster.practice import detached
 
-    if detached_practice.stop():
+    if detached.stop():
         print(
             "The practice cluster has stopped. "
             "From now on, sbatch means this machine's real Slurm, if it has one."
@@ -69,16 +69,16 @@ def _stop_practice() -> None:
 
 
 def _practice(action: str, private_tmp: bool) -> None:
-    from shardlab.cluster import detached_practice
+    from shardlab.cluster.practice import detached
 
     if action == "stop":
         _stop_practice()
         return
     if action == "start":
-        detached_practice.start(private_tmp)
-    cluster = detached_practice.find()
+        detached.start(private_tmp)
+    cluster = detached.find()
     if cluster:
-        print(f"The practice cluster is up.\n{detached_practice.instructions(cluster)}")
+        print(f"The practice cluster is up.\n{detached.instructions(cluster)}")
     else:
         print("No practice cluster is running. Start one with: shardlab practice start")
 

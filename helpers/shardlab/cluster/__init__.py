@@ -10,7 +10,7 @@ from pathlib import Path
 from shardlab import InputError, ShardlabError, hardware, hub, serving, sites
 from shardlab.cluster import (
     lease,
-    practice_cluster,
+    practice,
     sbatch_command,
     servers,
     site_jobs,
@@ -19,8 +19,8 @@ from shardlab.cluster import (
 )
 from shardlab.cluster.job import Job, end_with_this_process, limit_polling
 from shardlab.cluster.local_jobs import NODES, LocalJob, LocalServer
-from shardlab.cluster.practice_cluster import Practice
-from shardlab.cluster.practice_commands import SLURM_COMMANDS
+from shardlab.cluster.practice import Practice
+from shardlab.cluster.practice.commands import SLURM_COMMANDS
 from shardlab.cluster.sbatch_command import SbatchCommand
 from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
@@ -251,17 +251,17 @@ def _practice_or_local(settings: Settings) -> Cluster:
     engine = needs_vllm(settings.cpu_engine)
     local_env = submitting.job_environment({**os.environ, **engine.env(ranks=NODES)})
     try:
-        practice = practice_cluster.start(os.getpid())
+        started = practice.start(os.getpid())
     except ShardlabError as error:
         print(f"{error}\n{NO_SLURM_NOTICE}")
         return Cluster("local", engine.model, engine.flags, local_env)
-    env = practice.environment(slurm.clean_environment(local_env))
+    env = started.environment(slurm.clean_environment(local_env))
     env["OMP_NUM_THREADS"] = local_env["OMP_NUM_THREADS"]  # its nodes share this machine's cores
     print(
         "The practice cluster is up: real Slurm, two nodes, all on this machine. "
         "It costs no allocation."
     )
-    return Cluster("practice", engine.model, engine.flags, env, practice)
+    return Cluster("practice", engine.model, engine.flags, env, started)
 
 
 def connect(settings: Settings, submit: bool = False, model: str | None = None) -> Cluster:

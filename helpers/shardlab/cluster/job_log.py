@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardlab.cluster import logs_without_states, states
+from shardlab.cluster import states
 from shardlab.cluster.states import Ended, Ready, Starting
 
 TAIL_BYTES = 64 * 1024  # after the script's last line, only Slurm adds a few
@@ -23,31 +23,21 @@ class StartUp:
         self._log = log
         self._job_id = job_id
         self._bytes_read = 0
-        self._has_state_lines = False
-
-    @property
-    def _complete(self) -> bool:
-        return self.ready is not None and self.ready.tunnel is not None
 
     def update(self) -> None:
         """Read the lines that are new. A job that is still queued has no log."""
-        if self._complete or not self._log.exists():
+        if self.ready or not self._log.exists():
             return
         with self._log.open("rb") as file:
             file.seek(self._bytes_read)
             for line in file:
-                if self._complete or not line.endswith(b"\n"):  # half a line is left for later
+                if self.ready or not line.endswith(b"\n"):  # half a line is left for later
                     return
                 self._bytes_read += len(line)
                 self._take(line.decode(errors="replace").rstrip("\n"))
 
     def _take(self, line: str) -> None:
         state = states.from_line(line, self._job_id)
-        if state:
-            self._has_state_lines = True
-        elif not self._has_state_lines:
-            state = logs_without_states.start_from_line(line, self.ready, self._job_id)
-
         if isinstance(state, Starting):
             self.starting = state
         elif isinstance(state, Ready):
@@ -71,10 +61,6 @@ def ending_in(lines: Sequence[str]) -> Ending | None:
             return Ending(state, next_line or f"The job script ended, with cause {state.cause}.")
         if state:
             return None
-    for line in reversed(lines):
-        state = logs_without_states.end_from_line(line)
-        if state:
-            return Ending(state, line)
     return None
 
 

@@ -72,7 +72,7 @@ def work_is_done(log: Path) -> bool:
 
 
 def notes_on_start(ready: Ready) -> list[str]:
-    """How long the start took, and how the ranks talk. Older scripts do not report it."""
+    """How long the start took, and how the ranks talk."""
     notes = []
     if ready.ready_s is not None:
         loading = "" if ready.load_s is None else f", {ready.load_s} s of them for the weights"

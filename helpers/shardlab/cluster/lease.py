@@ -1,7 +1,7 @@
 """Ending a job when the process that submitted it ends, even if that process is killed.
 
 A keeper process runs scancel. It may be killed too, with the whole of a JupyterHub session. So it
-also keeps changing a file, and serve.sbatch ends itself when that file stops changing.
+also keeps changing a file, and the job script ends itself when that file stops changing.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The keeper process of `_lease`. Usage: python lease_keeper.py PARENT_PID FILE JOB_ID"""
+"""The keeper process of lease.py. Usage: python lease_keeper.py PARENT_PID FILE JOB_ID"""
 
 import contextlib
 import os

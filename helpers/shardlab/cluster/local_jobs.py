@@ -27,7 +27,7 @@ class LocalJob(Job):
         self._started = time.monotonic()
         self._parts = [serving.start(command, env, log=log) for log, command in commands.items()]
 
-    def _state(self) -> QueueEntry:
+    def queue_entry(self) -> QueueEntry:
         exit_statuses = [part.wait() for part in self._parts if not part.running]
         if not exit_statuses:
             return QueueEntry("RUNNING")
@@ -66,10 +66,10 @@ class LocalServer(LocalJob):
     @property
     def on_head(self) -> list[str]:
         """No words, since the socket is on this machine."""
-        self._ready()  # raises unless it is ready, as on a cluster
+        self.ready()  # raises unless it is ready, as on a cluster
         return []
 
     def wait_until_ready(self, timeout_s: float = math.inf, poll_s: float = 5) -> None:
         head, worker = self._parts
         head.wait_until_ready(min(timeout_s, READY_TIMEOUT_S), also=[worker])
-        self._start_up.ready = Ready("localhost", str(head.socket))
+        self.start_up.ready = Ready("localhost", str(head.socket))

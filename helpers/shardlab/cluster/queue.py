@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardlab import ShardlabError
-from shardlab.cluster import detached_practice, slurm
+from shardlab.cluster import slurm
 from shardlab.cluster.job import Job
+from shardlab.cluster.practice import detached
 from shardlab.plumbing.paths import state_folder
 
 _CLUSTERS = "clusters"  # a folder with an empty file for each other cluster that has had a job
@@ -38,7 +39,7 @@ def _environments() -> Iterator[tuple[dict[str, str], bool]]:
         for cluster in dict.fromkeys([*named, *_remembered_clusters()]):
             env = {**here, "SLURM_CLUSTERS": cluster} if cluster else here
             yield env, cluster not in named
-    practice = detached_practice.find()
+    practice = detached.find()
     if practice:
         yield practice.environment(slurm.clean_environment()), False
 

@@ -11,19 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardlab import ShardlabError
-from shardlab.cluster import practice_cluster, through_slurm
+from shardlab.cluster import practice, through_slurm
 from shardlab.cluster.job import Job
 from shardlab.cluster.tunnel import LAPTOP_PORT, USUAL_SSH_PORT, login_folder
 
 
 def pretend_laptop(job: Job) -> Path | None:
     """For a job on the practice cluster, the command that runs others on its laptop."""
-    return practice_cluster.pretend_laptop(job._env)
+    return practice.pretend_laptop(job.env)
 
 
 def ssh_command(job: Job, laptop_port: int = LAPTOP_PORT, through_slurm: bool = False) -> str:
     """The tunnel's command as the user must type it."""
-    tunnel = job._ready().tunnel
+    tunnel = job.ready().tunnel
     if tunnel is None:
         raise ShardlabError(
             f"The script of job {job.id} has not reported its login node. "
@@ -40,7 +40,7 @@ def ssh_command(job: Job, laptop_port: int = LAPTOP_PORT, through_slurm: bool = 
 
 def open_relay(job: Job) -> through_slurm.Relay:
     """Start the login node's end of a tunnel through Slurm."""
-    return through_slurm.relay(login_folder(job.socket), job.on_head, job.socket, job._env)
+    return through_slurm.relay(login_folder(job.socket), job.on_head, job.socket, job.env)
 
 
 @dataclass(frozen=True)
@@ -89,14 +89,14 @@ def _address_from(proxy: subprocess.Popen[str]) -> tuple[str, int]:
 @contextlib.contextmanager
 def shared_port(job: Job, port: int, key_file: Path) -> Iterator[SharedPort]:
     """Open a port that leads to the server, for those who have the key in `key_file`."""
-    tunnel = job._ready().tunnel
+    tunnel = job.ready().tunnel
     login = tunnel.login if tunnel else "LOGIN"
     ssh_port = tunnel.ssh_port if tunnel else USUAL_SSH_PORT
     # In a session of its own, srun misses Ctrl-C. It ends when its input closes, even if we are
     # killed.
     with subprocess.Popen(
         [*job.on_head, *share_command(job.socket, port, key_file)],
-        env=job._env,
+        env=job.env,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

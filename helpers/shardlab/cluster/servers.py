@@ -32,7 +32,7 @@ def submit(launch: Launch, force: bool) -> Job:
 
 def follow(job: Job, poll_s: float) -> None:
     """Print each stage until the server is ready. An interruption leaves the job running."""
-    job._follow(math.inf, poll_s)
+    job.follow(math.inf, poll_s)
 
 
 def log_of(job_id: str, env: Mapping[str, str]) -> Path:
@@ -76,7 +76,14 @@ def choose(jobs: Sequence[Job], job_id: str | int | None) -> Job:
 
 
 def find(job_id: str | int | None = None) -> Job:
-    """Your server with this job number, or without one, your only server."""
+    """One of your servers, queued or running, also if another shell or kernel submitted it.
+
+    Args:
+        job_id: The number of its job. By default, your only server.
+
+    Raises:
+        InputError: You have no such server, or several and `job_id` names none.
+    """
     return choose(running(), job_id)
 
 
@@ -91,8 +98,8 @@ def last() -> Job | None:
 
 def report(job: Job) -> str:
     """A few lines on a server: its stage, its time, its log and the way to it."""
-    entry = job._state()
-    start_up = job._start_up
+    entry = job.queue_entry()
+    start_up = job.start_up
     start_up.update()
     lines = [f"Job {job.id}: {job_progress.stage(entry, start_up)}"]
     if start_up.starting:

@@ -1,4 +1,4 @@
-"""The states that serve.sbatch reports, each on a log line with STATE and one JSON object."""
+"""The states that a job script reports, each on a log line with STATE and one JSON object."""
 
 import json
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Starting:
 class Ready:
     node: str
     socket: str
-    tunnel: Tunnel | None = None
+    tunnel: Tunnel | None = None  # a job that only serves its own client has none
     ready_s: int | None = None  # from the job's start
     load_s: int | None = None  # of those, for reading the weights
     transport: str = ""  # "local", "tcp", "gloo", "unknown", or NCCL's name for the network
@@ -43,8 +43,8 @@ class Checked:
 State = Starting | Ready | Ended | Checked
 
 
-def _ready(fields: dict[str, Any], job_id: str) -> Ready:
-    tunnel = Tunnel(
+def _tunnel(fields: dict[str, Any], job_id: str) -> Tunnel:
+    return Tunnel(
         job_id=job_id,
         node=str(fields["node"]),
         socket=str(fields["socket"]),
@@ -54,10 +54,13 @@ def _ready(fields: dict[str, Any], job_id: str) -> Ready:
         node_ssh_port=int(fields["node_ssh_port"]),
         shardlab=(str(fields["shardlab"]),),
     )
+
+
+def _ready(fields: dict[str, Any], job_id: str) -> Ready:
     return Ready(
-        tunnel.node,
-        tunnel.socket,
-        tunnel,
+        str(fields["node"]),
+        str(fields["socket"]),
+        _tunnel(fields, job_id) if "login" in fields else None,
         ready_s=fields.get("ready_s"),
         load_s=fields.get("load_s"),
         transport=fields.get("transport", ""),

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardlab import InputError, hardware, sites
-from shardlab.cluster import detached_practice, job_log, practice_cluster, queue, slurm, states
+from shardlab.cluster import job_log, practice, queue, slurm, states
 from shardlab.cluster.job import Job
 from shardlab.cluster.launch import Launch
+from shardlab.cluster.practice import detached
 from shardlab.models import revisions
 from shardlab.plumbing.secrets import redact
 from shardlab.sites import overrides
@@ -72,7 +73,7 @@ def script_file(text: str) -> Iterator[str]:
 
 
 def check(text: str, site: Site, env: Mapping[str, str]) -> None:
-    """Run a filled-in serve.sbatch in its check-only mode. After the queue, a fault costs hours."""
+    """Run a job's script in its check-only mode. After the queue, a fault costs hours."""
     variables = {**env, "CHECK_ONLY": "1", "SLURM_JOB_ACCOUNT": site.account}
     bash = ["bash", "-l"] if site.setup else ["bash"]  # a login shell defines `module`
     with script_file(text) as path:
@@ -135,8 +136,8 @@ def checked_script(
 
 def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:
     """Submit a script, and keep it beside its log."""
-    if site.practice and not practice_cluster.is_reached_by(env):
-        env = detached_practice.start().environment(env)
+    if site.practice and not practice.is_reached_by(env):
+        env = detached.start().environment(env)
     with script_file(text) as path:
         answer = slurm.call(["sbatch", "--parsable", path], env)
     job_id = slurm.job_number(answer)

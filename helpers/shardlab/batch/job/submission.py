@@ -26,9 +26,9 @@ from shardlab.batch.request import Notify
 from shardlab.batch.summary import Summary
 from shardlab.batch.task import Task
 from shardlab.cluster import launch as cluster_launch
-from shardlab.cluster import scripts, submitting
+from shardlab.cluster import submitting
 from shardlab.cluster.launch import Launch
-from shardlab.cluster.scripts import Client
+from shardlab.cluster.scripts.client import Client, client_script
 from shardlab.memory.load import Load
 from shardlab.plumbing.paths import user_path
 from shardlab.sites import time_limits
@@ -141,7 +141,7 @@ class Job:
         launch = launch or self.launch
         # In a container, the server would name a folder by its real path.
         named = replace(launch, flags=(*launch.flags, "--served-model-name", launch.model))
-        return scripts.client_script(named, client, self.array)
+        return client_script(named, client, self.array)
 
     def _continues(self) -> bool:
         return claim.would_continue(self.task, self._identity)

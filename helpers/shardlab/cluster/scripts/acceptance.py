@@ -1,10 +1,11 @@
-"""The acceptance job: serve.sbatch, with a test of the network before it and a benchmark in it."""
+"""The acceptance job: a server, with a test of the network before it and a benchmark in it."""
 
 import sys
+from dataclasses import replace
 
 from shardlab import InputError
 from shardlab.cluster.launch import Launch
-from shardlab.cluster.scripts import serving_script
+from shardlab.cluster.scripts import server, steps
 from shardlab.plumbing import shell
 from shardlab.sites import vllm_release
 
@@ -44,9 +45,13 @@ def acceptance_script(launch: Launch) -> str:
             f"The acceptance job's requests have {needed} tokens, and the context is {context}. "
             f"Give --max-model-len {needed} or more."
         )
-    return serving_script(
-        "acceptance.sbatch",
+    # The all-reduce meets at HEAD:PORT, even on one node, and the benchmark reads the flags.
+    uses = replace(steps.used_by(launch), several_nodes=True, file_flags=True, own_steps=True)
+    return server.assemble(
+        "serve_and_measure.sbatch",
         launch,
+        uses,
+        gpu=shell.quoted(launch.site.gpu),
         input_tokens=INPUT_TOKENS,
         output_tokens=OUTPUT_TOKENS,
         plan_command=" ".join(map(shell.quoted, _plan_command(launch))),

@@ -64,7 +64,7 @@ def _write_laptop(folder: Path, first_pid: int, search_path: str) -> None:
     _write_script(folder / "bin/laptop", lines)
 
 
-def write(folder: Path, first_pid: int, search_path: str) -> None:
+def write_commands(folder: Path, first_pid: int, search_path: str) -> None:
     """Write the commands into `folder`/bin, for the cluster whose first process is `first_pid`."""
     (folder / "bin").mkdir()
     (folder / "real").mkdir()

@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 from shardlab import ShardlabError
-from shardlab.cluster import practice_commands, slurm
+from shardlab.cluster import slurm
+from shardlab.cluster.practice.commands import SLURM_COMMANDS, write_commands
 from shardlab.plumbing import lifeline
 from shardlab.plumbing.paths import COURSE, private_folder
 
@@ -21,7 +22,7 @@ NEEDED_PROGRAMS = (
     "slurmctld",
     "slurmd",
     "munged",
-    *practice_commands.SLURM_COMMANDS,
+    *SLURM_COMMANDS,
     "unshare",
     "nsenter",
     "ip",
@@ -132,7 +133,7 @@ def _await_nodes(cluster: Practice, keeper: subprocess.Popen[bytes], search_path
             # In this order: unshare, the cluster's first process, and the daemons.
             descendants = cluster.keeper.children(recursive=True)
             if len(descendants) > 2:
-                practice_commands.write(cluster.folder, descendants[1].pid, search_path)
+                write_commands(cluster.folder, descendants[1].pid, search_path)
         if cluster.commands.exists() and _nodes_idle(cluster):
             return
         time.sleep(2 * POLL_S)

@@ -1,34 +1,30 @@
-# template: extends "serve.sbatch.jinja"
-# template: from "site.jinja" import submit_line
-
-# template: block usage
+#% extends "outlines/serve.sbatch"
+#% block usage
 # Test a cluster or an image in a few minutes: the transport, the all-reduce bandwidth, and a model's speed.
 #
-@{{ submit_line(site) }}@
+#   @@submit_line@@
 #
-# @{{ summary }}@
+# @@summary@@
 #
 # Download the model first: the same shardlab command with --fetch prints a script for that.
 # The report is acceptance-JOBID.log. The job has succeeded if that ends with "STOPPED: the work is done."
 
-# template: endblock
-
-# template: block names
+#% endblock
+#% block names
 #SBATCH --job-name=acceptance
 #SBATCH --output=acceptance-%j.log
-# template: endblock
-
-# template: block client
+#% endblock
+#% block client
 # The test. before_server measures the network, and client measures the server.
-INPUT=${INPUT:-@{{ input_tokens }}@}    # the tokens of each prompt
-OUTPUT=${OUTPUT:-@{{ output_tokens }}@}  # and of each answer
+INPUT=${INPUT:-@@input_tokens@@}    # the tokens of each prompt
+OUTPUT=${OUTPUT:-@@output_tokens@@}  # and of each answer
 USERS=${USERS:-1 32}   # the loads: how many requests run at a time
 
 check_client() {
     [[ "$INPUT $OUTPUT" =~ ^[1-9][0-9]*\ [1-9][0-9]*$ && $USERS =~ ^[1-9][0-9]*(\ +[1-9][0-9]*)*$ ]] ||
-        fail settings "INPUT and OUTPUT must each be a number, and USERS a list of numbers, such as '1 32'."
+        fail "INPUT and OUTPUT must each be a number, and USERS a list of numbers, such as '1 32'."
     export DETAILS=$PWD/acceptance-$SLURM_JOB_ID
-    mkdir -p "$DETAILS" || fail settings "cannot write to $PWD. Submit the job from a folder of your own."
+    mkdir -p "$DETAILS" || fail "cannot write to $PWD. Submit the job from a folder of your own."
 }
 
 before_server() {
@@ -66,7 +62,7 @@ measure_network() {
     sleep 0.5  # let the last lines arrive
     if ((status != 0)); then
         quote_log "$log"
-        fail rank-ended "the all-reduce. Try: shardlab explain $log"
+        fail "the all-reduce. Try: shardlab explain $log" rank-ended
     fi
 }
 
@@ -90,12 +86,12 @@ client() {
     prepare_node
     cp "$DETAILS/vllm_on_socket.py" "$RANK_DIR"
     exec >&3
-    local users measured estimate gpu=@{{ site.gpu | quoted }}@
+    local users measured estimate gpu=@@gpu@@
     gpu=${gpu:-$device}
     echo "Speed of $MODEL at TP $TP and PP $PP, for $INPUT tokens in and $OUTPUT out:"
     for users in $USERS; do
         run_benchmark "$users"
-        estimate=$(@{{ plan_command }}@ \
+        estimate=$(@@plan_command@@ \
             --gpu "$gpu" --input-tokens "$INPUT" --output-tokens "$OUTPUT" --concurrency "$users" "$MODEL" 2>&1 |
             tee "$DETAILS/plan-$users.log" | grep -oP 'output tokens a second +\K.*')
         echo "  $users at a time: $measured tokens a second. Estimate for $gpu: ${estimate:-none; see plan-$users.log}"
@@ -126,62 +122,11 @@ run_benchmark() {  # with $1 requests at a time; sets measured
 
 write_programs() {
     cat >"$DETAILS/vllm_on_socket.py" <<'PYTHON'
-"""The vllm command, with its connections led to SOCKET. Its benchmark has no option for that."""
-import os
-
-import aiohttp
-from vllm.entrypoints.cli.main import main
-
-
-class ThroughSocket(aiohttp.UnixConnector):
-    def __init__(self, limit=0, **tcp_options):
-        super().__init__(os.environ["SOCKET"], limit=limit)
-
-
-aiohttp.TCPConnector = ThroughSocket
-main()
+#% include "vllm_on_socket.py"
 PYTHON
     cat >"$DETAILS/all_reduce.py" <<'PYTHON'
-import os, time
-from datetime import timedelta
-import torch, torch.distributed as dist
-
-GPUS, NODES, NODE = (int(os.environ[name]) for name in ("GPUS", "SLURM_NNODES", "SLURM_PROCID"))
-
-def seconds(size, group, device, repeats):
-    tensor = torch.zeros(size // 4, device=device)
-    for count in (1, repeats):  # the first round opens the connections
-        started = time.perf_counter()
-        for _ in range(count):
-            dist.all_reduce(tensor, group=group)
-        tensor[0].item()  # waits for the GPU
-    return (time.perf_counter() - started) / repeats
-
-def rank(local):
-    on_gpu = torch.cuda.is_available()  # also true for AMD GPUs, where "nccl" means RCCL
-    device, backend, size = (f"cuda:{local}", "nccl", 2**28) if on_gpu else ("cpu", "gloo", 2**21)
-    if on_gpu:
-        torch.cuda.set_device(local)
-    me, meeting = NODE * GPUS + local, f"tcp://{os.environ['HEAD']}:{int(os.environ['PORT']) + 1}"
-    dist.init_process_group(backend, meeting, timedelta(minutes=3), NODES * GPUS, me)
-    if me == 0:
-        print("Device:", torch.cuda.get_device_name() if on_gpu else "CPU", flush=True)
-    groups = {f"within node {node}": range(node * GPUS, (node + 1) * GPUS) for node in range(NODES) if GPUS > 1}
-    if NODES > 1:
-        groups["between nodes"] = range(NODES * GPUS)
-    for name, ranks in groups.items():
-        group = dist.new_group(list(ranks))
-        if me in ranks:
-            small, large = seconds(2**14, group, device, 50), seconds(size, group, device, 5)
-            bus = 2 * (len(ranks) - 1) / len(ranks) * size / large / 1e9  # the bus bandwidth of nccl-tests
-            if me == ranks[0]:
-                print(f"All-reduce {name}: {bus:.3g} GB/s, and {small * 1e6:.0f} microseconds for 16 KiB", flush=True)
-        dist.barrier()
-    dist.destroy_process_group()
-
-if __name__ == "__main__":
-    torch.multiprocessing.spawn(rank, nprocs=GPUS)
+#% include "all_reduce.py"
 PYTHON
 }
 
-# template: endblock
+#% endblock

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from shardlab import InputError, ShardlabError
-from shardlab.cluster import practice_cluster
-from shardlab.cluster.practice_cluster import Practice
+from shardlab.cluster import practice
+from shardlab.cluster.practice import Practice
 from shardlab.hub import SMALL_MODEL
 from shardlab.plumbing.paths import COURSE, state_folder
 from shardlab.vllm import engine_options
@@ -40,7 +40,7 @@ def start(private_tmp: bool = False) -> Practice:
         )
     if running:
         return running
-    cluster = practice_cluster.start(owner_pid=0, private_tmp=private_tmp)
+    cluster = practice.start(owner_pid=0, private_tmp=private_tmp)
     try:
         _record().write_text(f"{cluster.keeper.pid} {cluster.folder}")
     except OSError as error:
