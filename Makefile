@@ -52,7 +52,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/shellcheck .ci/run slurm/*.sbatch slurm/*.sh slurm/practice/*.sh
+	$(BIN)/shellcheck .ci/run slurm/*.sbatch slurm/*.sh slurm/practice/*.sh slurm/parts/*.sh slurm/parts/outlines/*
 
 test-quick: lint
 	$(PYTEST) -m "not slow and not full"

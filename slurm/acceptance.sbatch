@@ -18,7 +18,8 @@ FABRIC=${FABRIC:-}                    # the fast network, such as ib0; empty: fo
 TP=${TP:-}                            # empty: the GPUs of a node
 GPU=${GPU:-}                          # its name for the estimate; empty: ask torch
 
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
 fail() {
     echo "FAILED: $1" >&2
     exit 1

@@ -41,7 +41,9 @@ settings() {
 }
 
 # --- The steps that main calls.
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
 check_request() {
     [[ -n ${SLURM_JOB_ID:-} ]] || fail "this is a job script. Submit it: sbatch $0 IN OUT --model MODEL"
     [[ ${SLURM_JOB_NUM_NODES:-1} -eq 1 ]] ||

@@ -36,7 +36,9 @@ settings() {
 }
 
 # --- The steps that main calls.
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
 fail() {
     echo "FAILED: $1" >&2
     exit 1

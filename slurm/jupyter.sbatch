@@ -23,7 +23,8 @@ SSH_PORT=${SSH_PORT:-22}                # its port
 NODE_SSH_PORT=${NODE_SSH_PORT:-22}      # that of the compute nodes; 0 where SSH to them is forbidden
 IDLE_TIMEOUT_S=${IDLE_TIMEOUT_S:-3600}  # an idle kernel ends after this long, and then so does an idle server
 
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
 fail() {
     echo "FAILED: $1" >&2
     exit 1

@@ -27,7 +27,7 @@ main() {  # runs once, on the first node
     if declare -F before_server >/dev/null; then before_server; fi  # a function of your own, if you define one
     srun_on_every_node rank
     wait_until_ready
-    report_ready
+    report_ready         # prints READY, and the state line for programs
     watch_until_the_end
 }
 
@@ -83,7 +83,9 @@ settings() {
 # To use the server inside this job, define a function `client` here. It gets $SOCKET, and the job ends when it does.
 
 # --- 3. The steps that main and rank call. You need not read on.
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
+
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
 # The job's state. Programs read the last line that starts with STATE, and people read the sentences.
 
 set_ending() {  # STATE CAUSE SENTENCE: what the log ends with, if the script exits now
@@ -193,12 +195,11 @@ export_environment() {
 
 check_programs() {
     local program needed=(vllm curl)
+    local advice="Load its module, or activate its environment and give sbatch --export=ALL."
     if [[ -n $IMAGE ]]; then needed=("${RUNTIME[0]}" curl); fi
     needed+=(ip ss)
     for program in "${needed[@]}"; do
-        command -v "$program" >/dev/null || fail \
-            "$program is not on PATH. Load its module, or activate its environment and give sbatch --export=ALL." \
-            program-missing
+        command -v "$program" >/dev/null || fail "$program is not on PATH. $advice" program-missing
     done
 }
 
@@ -229,8 +230,7 @@ load_site() {  # runs set_up and settings. From then on, any command that fails 
 }
 
 check_release() {  # sets release_warning. After the queue it ends no job, since vLLM may work all the same
-    local found remedy place='the environment'
-    place=${IMAGE:-$place}
+    local found remedy place=${IMAGE:-the environment}
     found=$(installed_release)
     if [[ -z $found ]]; then return; fi
     if [[ ${CHECK_ONLY:-} == 1 ]]; then echo "vLLM $found is in $place." >&2; fi
@@ -472,8 +472,6 @@ find_further_model() {  # KIND HUB_ID REVISION INDEX
     fail "the $1 $2 is not a folder, and is not complete in $HF_HUB_CACHE. Download it on a login \
 node, with fetch.sh and the same flags for vLLM after --." model-missing
 }
-
-# The layout.
 
 choose_layout() {
     mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")

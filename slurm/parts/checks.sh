@@ -24,8 +24,9 @@ check_inputs() {
     check_settings
     export_environment
     check_model
-#% if uses.container
-    [[ -z $IMAGE || -e $IMAGE || ${RUNTIME[0]} == shifter ]] ||
+#% if uses.apptainer
+#% set or_shifter = " || ${RUNTIME[0]} == shifter" if uses.shifter else ""
+    [[ -z $IMAGE || -e $IMAGE@@or_shifter@@ ]] ||
         fail "the image $IMAGE does not exist. Pull it on a login node, with fetch.sh." image-missing
 #% endif
 #% if uses.further_models
@@ -86,6 +87,7 @@ export_environment() {
 
 check_programs() {
     local program needed=(vllm curl)
+    local advice="Load its module, or activate its environment and give sbatch --export=ALL."
 #% if uses.container
     if [[ -n $IMAGE ]]; then needed=("${RUNTIME[0]}" curl); fi
 #% endif
@@ -93,8 +95,6 @@ check_programs() {
     needed+=(ip ss)
 #% endif
     for program in "${needed[@]}"; do
-        command -v "$program" >/dev/null || fail \
-            "$program is not on PATH. Load its module, or activate its environment and give sbatch --export=ALL." \
-            program-missing
+        command -v "$program" >/dev/null || fail "$program is not on PATH. $advice" program-missing
     done
 }

@@ -1,5 +1,3 @@
-# The layout.
-
 choose_layout() {
     mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
     export NODES=${#nodes[@]}

@@ -1,3 +1,1 @@
-#% if stands_alone
-# In shardlab's repository, this file is assembled from slurm/parts: edit those. In your own copy, edit this file.
-#% endif
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.

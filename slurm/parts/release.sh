@@ -1,7 +1,8 @@
 check_release() {  # sets release_warning. After the queue it ends no job, since vLLM may work all the same
-    local found remedy place='the environment'
 #% if uses.container
-    place=${IMAGE:-$place}
+    local found remedy place=${IMAGE:-the environment}
+#% else
+    local found remedy place='the environment'
 #% endif
     found=$(installed_release)
     if [[ -z $found ]]; then return; fi

@@ -93,11 +93,10 @@ def test_it_is_the_sites_serving_job_on_two_nodes(name):
     command = ["shardlab", "script", "Qwen3-8B", "--site", name, "--account", "p1"]
     serving = subprocess.check_output([*command, "--nodes", "2"], text=True)
     acceptance = subprocess.check_output([*command, "--acceptance"], text=True)
-    lacking = set(serving.splitlines()) - set(acceptance.splitlines())
-    assert {line for line in lacking if not line.startswith("# ")} == {
-        "#SBATCH --job-name=vllm-serve",
-        "#SBATCH --output=serve-%j.log",
-    }
+    request_and_settings = serving.partition("# --- 3.")[0]
+    lacking = set(request_and_settings.splitlines()) - set(acceptance.splitlines())
+    for_reaching_it = r"# |#SBATCH --(job-name|output)=| +(LOGIN|SSH_PORT|NODE_SSH_PORT)="
+    assert not [line for line in lacking if not re.match(for_reaching_it, line)]
     lint = subprocess.run(["shellcheck", "-"], input=acceptance, capture_output=True, text=True)
     assert lint.returncode == 0, lint.stdout
 

@@ -136,7 +136,7 @@ for name in config.json model.safetensors tokenizer.json; do
 done
 {links}
 export HF_HUB_CACHE=/mnt/hub
-load_settings {model}; export_environment; choose_model_cache; check_downloads; choose_container
+load_settings {model}; export_environment; check_model; choose_container
 trap - EXIT
 [[ -d $MODEL ]] || MODEL=$(snapshot_in /mnt/hub main)
 "${{container[@]}}" sh -c 'cat "$0"/*' "$MODEL"

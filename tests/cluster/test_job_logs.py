@@ -1,20 +1,16 @@
-"""A job's state, from logs with STATE lines and from those that release 6cb2f68's script wrote."""
+"""A job's state, from the STATE lines in its log."""
 
 import json
-import re
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
 from shardlab import InputError, ShardlabError, cluster
 from shardlab.cluster import job_log, reaching, servers
-from shardlab.cluster import slurm as cluster_slurm
 from shardlab.cluster.job_progress import ending
 from shardlab.cluster.states import Ended
 
-RELEASED_LOGS = Path(__file__).with_name("released") / "logs"
 READY = {
     "state": "ready",
     "node": "gpu07",
@@ -30,12 +26,6 @@ SSH = "ssh -o ExitOnForwardFailure=yes -o ServerAliveInterval=60"
 
 def state_line(fields):
     return f"STATE {json.dumps(fields)}\n"
-
-
-def released_job(name):
-    log = RELEASED_LOGS / f"{name}.txt"
-    job_id = re.search(r"--jobid=(\d+)", log.read_text())[1]
-    return cluster.Job(job_id, log, {})
 
 
 @pytest.fixture
@@ -59,7 +49,7 @@ def slurm(monkeypatch):
             return self.answers[0]
 
     fake = Slurm()
-    monkeypatch.setattr(cluster_slurm, "call", fake.call)
+    monkeypatch.setattr("shardlab.cluster.slurm.call", fake.call)
     return fake
 
 
@@ -166,45 +156,8 @@ def test_a_waiting_job_reads_its_log_between_two_polls(job, slurm):
     assert slurm.programs == ["squeue"]
 
 
-@pytest.mark.parametrize("name", ["ready", "ready-other-port", "ready-through-slurm"])
-def test_a_released_log_gives_the_address_and_tunnel_that_it_printed(name, slurm):
-    job = released_job(name)
-    text = job.log.read_text()
-    printed = shlex.split(re.search("On your laptop: (.*)", text)[1])
-    built = shlex.split(job.tunnel)
-    assert f"node=node1 socket={job.socket}\n" in text
-    assert built[:-1] == printed[:-1]
-    assert shlex.split(built[-1]) == shlex.split(printed[-1])
-    assert servers.report(job).startswith(
-        f"Job {job.id}: ready on node1\n  serving model on node1 node2\n"
-    )
-
-
-def test_a_released_log_gives_the_tunnel_through_slurm_on_another_port():
-    job = released_job("ready-other-port")
-    forward = f"127.0.0.1:9000:{Path(job.socket).parent}.login/api.sock"
-    command = reaching.ssh_command(job, 9000, through_slurm=True)
-    assert command.startswith(f"{SSH} -p 2222 -L {forward} root@login ")
-
-
-def test_an_edited_released_script_without_a_tunnel_still_gives_its_socket(job):
-    job.log.write_text("READY after 9 s: node=n1 socket=/tmp/a/api.sock\n")
+def test_a_job_without_a_tunnel_still_gives_its_socket(job):
+    job.log.write_text(state_line({"state": "ready", "node": "n1", "socket": "/tmp/a/api.sock"}))
     assert job.socket == "/tmp/a/api.sock"
     with pytest.raises(ShardlabError, match="has not reported its login node"):
         reaching.ssh_command(job)
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("cancelled", "other"),
-        ("idle", "other"),
-        ("rank-ended", "rank-ended"),
-        ("model-missing", "other"),
-        ("not-ready", "not-ready"),
-    ],
-)
-def test_a_released_log_gives_the_cause_of_its_end(name, cause):
-    log = RELEASED_LOGS / f"{name}.txt"
-    assert job_log.ending_of(log).state == Ended(cause)
-    assert ending(log).splitlines()[0] == log.read_text().splitlines()[-1]

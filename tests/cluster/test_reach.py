@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from shardlab import cluster, serving
+from shardlab.cluster import job_progress
 from shardlab.cluster.practice import detached
 
 pytestmark = pytest.mark.slow
+OLDER_COPY = "2eace0f"
 CURL = ["curl", "-sS", "--noproxy", "*", "--max-time", "20"]
 PATHS = [
     "/v1/models",
@@ -156,12 +158,15 @@ def test_with_a_private_tmp_the_printed_tunnel_goes_through_slurm(shardlab, site
     assert shardlab("chat", typed="a\n") == (0, "1 messages. a\n")
 
 
-def test_a_server_of_the_released_script_is_found_reached_and_shared(
-    sbatch, root, tmp_path, eventually
+def test_a_server_of_a_learners_older_script_is_found_reached_and_shared(
+    sbatch, root, tmp_path, eventually, unavailable
 ):
+    show = ["git", "show", f"{OLDER_COPY}:slurm/serve.sbatch"]
+    older = subprocess.run(show, cwd=root, capture_output=True, text=True)
+    if older.returncode:
+        unavailable(f"this needs a checkout whose history has commit {OLDER_COPY}")
     stand_in = f"    export PATH={shlex.quote(str(root / 'tests/cluster/stand_in'))}:$PATH\n"
-    released = (root / "tests/cluster/released/serve.sbatch").read_text()
-    text = released.replace("    :\n", stand_in, 1)
+    text = older.stdout.replace("    :\n", stand_in, 1)
     site, job = sbatch(text, arguments=["model"], XDG_STATE_HOME=str(tmp_path))
     job.wait_until_ready(poll_s=0.2)
     printed = re.search("On your laptop: (.*)", job.log.read_text())[1]
@@ -175,6 +180,8 @@ def test_a_server_of_the_released_script_is_found_reached_and_shared(
         assert share.running, share.log.read_text()
     finally:
         share.stop()
+    job.cancel()
+    assert job_progress.ending(job.log).startswith("STOPPED: the job was cancelled.")
 
 
 def as_another_user(job, command, typed=""):

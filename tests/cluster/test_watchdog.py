@@ -1,12 +1,12 @@
 """After READY, a stuck or idle server is ended, and a busy one never is."""
 
 import re
+import shlex
 from pathlib import Path
 
 import httpx
 import pytest
 
-from shardlab import cluster
 from shardlab.cluster import job_log
 from shardlab.diagnosis import explain
 from shardlab_dev import running
@@ -67,9 +67,10 @@ def test_a_stopped_api_server_is_ended(ready, last_line):
 
 
 @pytest.mark.full
-def test_the_test_request_has_the_servers_key(sbatch, site_file, last_line, eventually):
-    text = cluster.script("model", site_file(), nodes=2)
-    _, job = sbatch(text, arguments=["--api-key", "s3cret"], **STUCK)
+def test_the_test_request_has_the_servers_key(sbatch, last_line, eventually, root):
+    activate = f"    export PATH={shlex.quote(str(root / 'tests/cluster/stand_in'))}:$PATH\n"
+    text = (root / "slurm/serve.sbatch").read_text().replace("    :\n", activate, 1)
+    _, job = sbatch(text, "--nodes=2", arguments=["model", "--api-key", "s3cret"], **STUCK)
     job.wait_until_ready(poll_s=0.2)
     eventually(Path("rank1.json").exists)
     stop_rank(job, 1)

@@ -13,6 +13,7 @@ from shardlab import InputError, cluster, deploy, memory, sites
 from shardlab.cli import main
 from shardlab.cluster import scripts
 from shardlab.cluster.launch import prepare
+from shardlab.cluster.scripts.fetch import fetch_script
 from shardlab.models import built_in
 from shardlab.vllm import architectures, commands, tool_parsers, variables
 from shardlab.vllm.engine_options import EngineOptions
@@ -78,7 +79,7 @@ def variables_of(manifest):
 )
 def test_the_image_the_flags_and_the_plan_follow_one_release(keys, options, image, fp8):
     launch = prepare(MODEL, site(**keys), quantization="fp8", **options)
-    assert setting("IMAGE_SOURCE", scripts.fetch_script(launch)) == f"docker://vllm/{image}"
+    assert setting("IMAGE_SOURCE", fetch_script(launch)) == f"docker://vllm/{image}"
     assert launch.flags[launch.flags.index("--quantization") + 1] == fp8
     job = scripts.job_script(launch)
     assert f":v{setting('PLANNED_VLLM', job)}" in image
@@ -126,7 +127,7 @@ def test_an_old_driver_allows_the_users_own_build():
 def test_a_model_gets_the_release_that_first_has_its_architecture():
     model = changed_model(architectures=["ZayaForCausalLM"])
     launch = prepare(model, "snellius")
-    assert setting("IMAGE_SOURCE", scripts.fetch_script(launch)).endswith(":v0.34.0")
+    assert setting("IMAGE_SOURCE", fetch_script(launch)).endswith(":v0.34.0")
     assert "needs vLLM 0.34.0" in launch.doubts
     assert "for vLLM 0.34" in " ".join(memory.plan(model, site="snellius").notes)
     assert container_of(deploy.manifest(model, "knative"))["image"].endswith(":v0.34.0")

@@ -38,6 +38,7 @@ settings() {
 }
 
 # --- The steps that main calls.
+
 #% include "origin.sh"
 check_request() {
     [[ -n ${SLURM_JOB_ID:-} ]] || fail "this is a job script. Submit it: sbatch $0 IN OUT --model MODEL"

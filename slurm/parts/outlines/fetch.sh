@@ -57,7 +57,10 @@ settings() {
 }
 
 # --- The steps that main calls.
+
+#% if stands_alone
 #% include "origin.sh"
+#% endif
 #% include "fail.sh"
 #% include "load_site.sh"
 #% include "fetch_model.sh"

@@ -54,7 +54,7 @@ main() {  # runs once, on the first node
 #% endif
     srun_on_every_node rank
     wait_until_ready
-    report_ready
+    report_ready         # prints READY, and the state line for programs
     watch_until_the_end
 }
 
@@ -143,7 +143,10 @@ settings() {
 
 #% endblock
 # --- 3. The steps that main and rank call. You need not read on.
+
+#% if stands_alone
 #% include "origin.sh"
+#% endif
 #% include "ending.sh"
 #% include "fail.sh"
 #% include "state.sh"

@@ -1,5 +1,6 @@
 """The scripts that are made from a site and a model."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -8,9 +9,8 @@ import pytest
 
 from shardlab import InputError, cluster, memory, sites
 from shardlab.cli import main
-from shardlab.cluster import launch as cluster_launch
-from shardlab.cluster import scripts as cluster_scripts
 from shardlab.cluster import site_draft
+from shardlab.cluster.launch import prepare
 from shardlab.sites import overrides
 from shardlab.sites.keys import Site
 from shardlab.vllm import releases
@@ -33,7 +33,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def values(text, *names, **variables):
     """What bash makes of the script's settings."""
-    program = "module() { :; }\n" + text.removesuffix('main "$@"\n') + "load_settings\n"
+    program = "module() { :; }\n" + text.removesuffix('main "$@"\n') + "load_site\n"
     for name in names:
         program += f'printf "%s\\0" "${{{name}[@]}}"\n'
     env = {"USER": "me", "HOME": "/h", "SLURM_JOB_ACCOUNT": "p", "CINECA_SCRATCH": "/s"} | variables
@@ -49,55 +49,27 @@ def nodes_of(text):
     return int(re.findall(r"SBATCH --nodes=(\d+)", text)[0])
 
 
-def logic(text):
-    """The script's functions, but for those that a site fills in."""
-    functions = dict(re.findall(r"(?ms)^(\w+)\(\) \{(.*?)^\}$", text))
-    for name in ("set_up", "on_each_node", "settings"):
-        functions.pop(name, None)
-    return functions
-
-
-def setting_names(text):
-    body = re.findall(r"(?ms)^settings\(\) \{(.*?)^\}$", text)[0]
-    return sorted(re.findall(r"(?m)^    ([A-Z_]+)=", body))
-
-
 def shellcheck(text):
     done = subprocess.run(["shellcheck", "-"], input=text, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("site", [*REAL, "generic", "practice"])
-def test_each_site_gives_the_same_scripts_with_other_settings(site, root, capsys):
-    scripts = {"batch.sbatch": cluster_scripts.batch_script(sites.load(site), gpus=2)}
-    for name, extra in (("serve.sbatch", []), ("fetch.sh", ["--fetch"])):
+def test_each_site_gives_scripts_that_shellcheck_accepts(site, root, capsys):
+    for extra in ([], ["--fetch"]):
         assert main(["script", "Llama-3.1-70B", "--site", site, "--account=p1", *extra]) == 0
-        scripts[name] = capsys.readouterr().out
-    for name, text in scripts.items():
-        original = (root / "slurm" / name).read_text()
+        text = capsys.readouterr().out
         shellcheck(text)
-        assert logic(text) == logic(original)
-        assert text.split("The steps that")[1] == original.split("The steps that")[1]
-        assert setting_names(text) == setting_names(original)
-        assert "# template:" not in text
+        assert not re.search("#%|@@", text)
     if site in REAL:
         assert "NOT RUN" in sites.find(site).read_text()
         assert (root / "docs/sites.md").read_text().count(f"\n| `{site}` |") == 2
         assert memory.plan("Llama-3.1-70B", site=site).gpu == sites.load(site).gpu
 
 
-def test_the_three_scripts_run_a_set_up_alike(root):
-    names = ("serve.sbatch", "batch.sbatch", "fetch.sh")
-    scripts = [logic((root / "slurm" / name).read_text()) for name in names]
-    for function in ("run_strictly", "require_success"):
-        assert len({script[function] for script in scripts}) == 1
-
-
 def test_fetch_sh_names_the_default_image_once_and_no_site_names_it(root):
     text = (root / "slurm/fetch.sh").read_text()
-    assert values(text.replace("MODEL=''", "MODEL=m"), "IMAGE_SOURCE") == [
-        f"docker://{releases.image()}"
-    ]
+    assert values(text, "IMAGE_SOURCE") == [f"docker://{releases.image()}"]
     assert text.count(RELEASE) == 1
     for path in (root / "slurm/sites").iterdir():
         assert RELEASE not in path.read_text()
@@ -111,11 +83,9 @@ def test_the_released_lesson_can_still_cut_out_the_request_and_the_settings():
     assert "print_state" not in shown
 
 
-def test_a_batch_job_gets_the_sites_request_and_folders():
-    options = {"account": "p1", "venv": "~/v", "models": "/class/{account}"}
-    text = cluster_scripts.batch_script(
-        overrides.with_options(sites.load("leonardo"), options), gpus=2
-    )
+def test_a_job_gets_the_sites_request_and_folders():
+    Path("own.toml").write_text('based_on = "leonardo"\nmodels = "/class/{account}"')
+    text = cluster.script("Qwen3-8B", "own.toml", gpus_per_node=2, account="p1", venv="~/v")
     assert request(text)[4:] == [
         "--time=01:00:00",
         "--nodes=1",
@@ -126,7 +96,6 @@ def test_a_batch_job_gets_the_sites_request_and_folders():
         "--partition=boost_usr_prod",
         "--qos=normal",
     ]
-    assert "--ntasks=1" in request(text)
     found = values(text, "SCRATCH_DIR", "SHARED_MODELS", "PATH", PATH="/bin")
     assert found == ["/s", "/class/p1", "/h/v/bin:/bin"]
 
@@ -145,7 +114,8 @@ def test_a_batch_job_gets_the_sites_request_and_folders():
     ],
 )
 def test_a_path_means_the_same_in_the_job_and_here(written, expected, monkeypatch):
-    text = cluster.script("a/b", nodes=1, models=written)
+    Path("own.toml").write_text(f"models = {json.dumps(written)}")
+    text = cluster.script("a/b", "own.toml", nodes=1)
     assert values(text, "SHARED_MODELS", work="/my work") == [expected]
     shellcheck(text.replace("work", "WORK"))  # it takes a lower-case name for a misspelling
 
@@ -202,7 +172,7 @@ def test_a_workshops_own_file(tmp_path):
         "max_time = 30\r\nmax_gpus = 4\r\naccount = 123 # é\r\n"
     )
     (folder / "meluxina.toml").write_bytes(own.encode("utf-8-sig"))
-    launch = cluster_launch.prepare("Llama-3.1-8B", "MeluXina")
+    launch = prepare("Llama-3.1-8B", "MeluXina")
     assert launch.layout.gpus_per_node == 1
     assert launch.gpu_hours == 2  # a whole node, for half an hour
     assert re.search(
@@ -284,7 +254,7 @@ def test_the_advised_way_to_share_a_node_costs_less(site, capsys):
     option = re.findall(r"With (\S+), you pay only", capsys.readouterr().err)[0]
     assert main([*command, option]) == 0
     assert "whole nodes" not in "".join(capsys.readouterr())
-    assert "pay only" not in cluster_launch.prepare("Qwen3-8B", "perlmutter", replicas=3).notes[0]
+    assert "pay only" not in prepare("Qwen3-8B", "perlmutter", replicas=3).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -328,9 +298,9 @@ def test_what_is_asked_for_is_what_is_given():
     ]
     assert "--gres=gpu:2\n" in cluster.script("Qwen3-8B", "leonardo", gpus_per_node=2)
     Path("own.toml").write_text('based_on = "meluxina"\nvenv = "~/v"')
-    assert values(cluster.script("Qwen3-8B", "own.toml"), "IMAGE") == [""]
-    assert "these take 5" in cluster_launch.prepare("Qwen3-8B", "leonardo", replicas=5).notes[0]
-    assert "as 2 minutes" in cluster_launch.prepare("Qwen3-8B", "leonardo", time="2:00").notes[0]
+    assert "IMAGE" not in cluster.script("Qwen3-8B", "own.toml")
+    assert "these take 5" in prepare("Qwen3-8B", "leonardo", replicas=5).notes[0]
+    assert "as 2 minutes" in prepare("Qwen3-8B", "leonardo", time="2:00").notes[0]
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,20 @@
 """What the scripts in slurm/ do before they need Slurm: set-up, checks and finding the model."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from shardlab.cluster import launch as cluster_launch
 from shardlab.cluster import scripts, submitting
+from shardlab.cluster.launch import prepare
+from shardlab.cluster.scripts.fetch import fetch_script
 from shardlab.models import files
 from shardlab.sites import vllm_release
 from shardlab.sites.keys import Site
 
-SCRIPTS = ["serve", "batch", "fetch"]
+SCRIPTS = ["serve", "fetch"]
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,8 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def filled(kind, model="a/b", **keys):
-    if kind == "batch":
-        return scripts.batch_script(Site(**keys), gpus=1)
-    launch = cluster_launch.prepare(model, "generic", nodes=1, **keys)
-    return scripts.job_script(launch) if kind == "serve" else scripts.fetch_script(launch)
+    launch = prepare(model, "generic", nodes=1, **keys)
+    return scripts.job_script(launch) if kind == "serve" else fetch_script(launch)
 
 
 def run(text, *arguments, instead_of_main=None, **variables):
@@ -75,11 +73,11 @@ def add_model(cache, hub_id, weights=True):
         (["false || export A=a"], "a"),
         (["module() { false; echo $UNSET; export A=a; }", "module load GCC"], "a"),
         (["printf 'false\\nexport A=$UNSET.\\n' > activate", "source ./activate"], "."),
-        (["export A='@{{ 1 }}@ {{ 2 }} ${#}'"], "@{{ 1 }}@ {{ 2 }} ${#}"),
+        (["export A='@@ 1 @@ {{ 2 }} ${#}'", "#% if 3"], "@@ 1 @@ {{ 2 }} ${#}"),
     ],
 )
 def test_a_set_up_may_be_any_bash_and_its_exports_last(kind, setup, expected):
-    done = run(filled(kind, setup=setup), instead_of_main="load_settings; printenv A >A.txt || :")
+    done = run(filled(kind, setup=setup), instead_of_main="load_site; printenv A >A.txt || :")
     assert done.returncode == 0, done.stderr
     assert Path("A.txt").read_text().removesuffix("\n") == expected
 
@@ -110,11 +108,46 @@ def test_a_failing_command_ends_the_script_in_set_up(kind, setup):
         assert lines[-2] == 'STATE {"state": "failed", "cause": "set-up"}'
 
 
-@pytest.mark.parametrize("kind", ["serve", "batch"])
-def test_a_path_with_a_variable_that_is_not_set_ends_the_job(kind):
-    done = run(filled(kind, scratch="$not_set/a"), SLURM_JOB_ID="1")
+def test_a_path_with_a_variable_that_is_not_set_ends_the_job():
+    done = run(filled("serve", scratch="$not_set/a"), SLURM_JOB_ID="1")
     assert last_state(done) == {"state": "failed", "cause": "settings"}
     assert "not_set" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("    :\n", "    false\n", "set-up"),
+        ("${SCRATCH_DIR:-}", "${not_set:?}", "settings"),
+        ("", "", "program-missing"),
+    ],
+)
+def test_batch_sbatch_ends_with_its_cause(old, new, cause, root):
+    done = run((root / "slurm/batch.sbatch").read_text().replace(old, new, 1), SLURM_JOB_ID="1")
+    assert done.returncode != 0
+    assert last_state(done) == {"state": "failed", "cause": cause}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--revision v2", "--tokenizer=a/c", "--api-key s3cret", "--lora_modules a=b/c", "-sc {}"],
+)
+def test_a_flag_that_is_added_by_hand_is_refused_if_the_script_lacks_its_steps(flags):
+    add_model(".cache/huggingface/hub", "a/b")
+    assert (
+        run(filled("serve"), "--seed", "1", "--tokenizer-mode", "hf", CHECK_ONLY="1").returncode
+        == 0
+    )
+    done = run(filled("serve"), *flags.split(), CHECK_ONLY="1")
+    assert last_state(done) == {"state": "failed", "cause": "settings"}
+    assert f"{flags.replace('=', ' ').split()[0]}. Give that flag to shardlab script" in done.stderr
+    assert "s3cret" not in done.stderr
+
+
+def test_a_fetch_script_without_the_steps_for_adapters_refuses_their_flags():
+    done = run(filled("fetch"), "--", "--lora-modules", "a=b/c")
+    assert done.returncode == 1
+    assert "shardlab script --fetch" in done.stderr
 
 
 @pytest.mark.parametrize("language", ["C", "C.UTF-8"])
@@ -177,7 +210,7 @@ def test_a_server_sees_the_classs_models_and_the_users_own(classroom):
     keys, variables = classroom
     add_program("apptainer", "")
     Path("a.sif").touch()
-    steps = "load_settings; export_environment; choose_model_cache; check_downloads\n"
+    steps = "load_settings; export_environment; check_model\n"
     steps += (
         'choose_container; printenv HF_HUB_CACHE; printf "%s\\n" "${container[@]}"; trap - EXIT'
     )
@@ -188,11 +221,15 @@ def test_a_server_sees_the_classs_models_and_the_users_own(classroom):
         assert container[container.index(cache) - 1] == "--bind"
 
 
-def test_a_batch_job_sees_them_too_also_by_a_short_name(classroom):
+def test_a_batch_job_sees_them_too_also_by_a_short_name(classroom, root):
     keys, variables = classroom
+    variables = {
+        "SCRATCH_DIR": keys["scratch"],
+        "SHARED_MODELS": keys.get("models", ""),
+    } | variables
     real = f'exec {sys.executable} -m shardlab "$@"'
     add_program("shardlab", f"[[ $1 == batch ]] || {real}\nprintenv HF_HUB_CACHE")
-    text = filled("batch", **keys)
+    text = (root / "slurm/batch.sbatch").read_text()
     for model, place in PLACES.items():
         name = model.removeprefix("Qwen/")
         done = run(text, "in", "out", "--model", name, SLURM_JOB_ID="1", **variables)
@@ -208,19 +245,6 @@ def test_fetch_skips_the_classs_model_and_downloads_others_to_where_the_job_look
         assert run(filled("serve", model, **keys), CHECK_ONLY="1", **variables).returncode == 0
     assert Path("asked").read_text() == "own/new\n"
     assert [path.name for path in Path("the class").iterdir()] == ["models--Qwen--Qwen3-8B"]
-
-
-def test_a_function_that_two_scripts_need_is_the_same_in_both(root):
-    def function(script, name):
-        text = (root / "slurm" / script).read_text()
-        return re.search(rf"(?ms)^{name}\(\) {{.*?^}}", text)[0].replace("fail settings ", "fail ")
-
-    for name in ("missing_file", "holds", "snapshot_in", "bind", "hide_broken_torchcodec"):
-        assert function("serve.sbatch", name) == function("fetch.sh", name)
-    for name in ("for_further_models", "is_hub_id", "missing_in_further_model"):
-        assert function("serve.sbatch", name) == function("fetch.sh", name)
-    name = "tmp_is_private"
-    assert function("serve.sbatch", name) == function("jupyter.sbatch", name)
 
 
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
@@ -286,7 +310,7 @@ def test_the_script_and_the_package_find_the_same_missing_file(place, names, mis
 def test_vllms_flags_decide_which_files_it_needs(removed, flags, state):
     add_model(".cache/huggingface/hub", "a/b")
     next(Path(".cache").glob(f"**/{removed}")).unlink()
-    assert last_state(run(filled("serve"), *flags, CHECK_ONLY="1"))["state"] == state
+    assert last_state(run(filled("serve", flags=flags), CHECK_ONLY="1"))["state"] == state
 
 
 def test_an_incomplete_copy_in_the_classs_folder_is_passed_over():
@@ -378,7 +402,7 @@ def test_a_container_gets_an_adapter_that_is_not_in_the_models_cache():
     Path("a.sif").touch()
     flags = ["--lora-modules", "one=x/more", '{"name": "x/more", "path": "x/more"}']
     text = filled("serve", image="a.sif", models=str(Path("class").absolute()), flags=flags)
-    steps = "load_settings; export_environment; choose_model_cache\n"
+    steps = "load_settings; export_environment; check_model\n"
     steps += "for_further_models check_further_model; choose_container\n"
     steps += 'printf "%s\\n" "${FLAGS[@]}" "${container[@]}"; trap - EXIT'
     _, plain, as_json, *container = run(text, instead_of_main=steps).stdout.splitlines()
@@ -393,9 +417,7 @@ def check_with_release(found, runtime="apptainer", **options):
     Path("latest.sif").touch()
     add_program("python3" if runtime == "venv" else runtime, f"echo {found}")
     add_program("vllm", "exit 1")
-    launch = cluster_launch.prepare(
-        "Qwen3-8B", "generic", runtime=runtime, image="latest.sif", **options
-    )
+    launch = prepare("Qwen3-8B", "generic", runtime=runtime, image="latest.sif", **options)
     env = {"PATH": f"{Path.cwd()}/bin:/usr/bin:/bin", "HOME": str(Path.cwd())}
     submitting.check(scripts.job_script(launch), launch.site, env)
 
