@@ -1,6 +1,6 @@
 for_further_models() {  # calls $1 KIND NAME REVISION INDEX for each adapter and draft model that FLAGS name
     local index word flag='' draft='' draft_index draft_revision=main
-    local json_text='"[[:space:]]*:[[:space:]]*"([^"]*)"'
+    local colon_and_text='"[[:space:]]*:[[:space:]]*"([^"]*)"'
     for index in "${!FLAGS[@]}"; do
         word=${FLAGS[index]}
         if [[ $word == -* ]]; then
@@ -10,7 +10,7 @@ for_further_models() {  # calls $1 KIND NAME REVISION INDEX for each adapter and
         fi
         case ${flag//_/-} in
             --lora-m*)
-                if [[ $word =~ \"path$json_text ]]; then
+                if [[ $word =~ \"path$colon_and_text ]]; then
                     "$1" adapter "$(printf %b "${BASH_REMATCH[1]//\\\//\/}")" main "$index"
                 elif [[ $word == *=* ]]; then
                     "$1" adapter "${word#*=}" main "$index"
@@ -22,8 +22,8 @@ for_further_models() {  # calls $1 KIND NAME REVISION INDEX for each adapter and
                 ;;
             --speculative*.revision | -sc.revision) draft_revision=$word ;;
             --speculative* | -sc)
-                if [[ $word =~ \"revision$json_text ]]; then draft_revision=${BASH_REMATCH[1]}; fi
-                if [[ $word =~ \"model$json_text ]]; then
+                if [[ $word =~ \"revision$colon_and_text ]]; then draft_revision=${BASH_REMATCH[1]}; fi
+                if [[ $word =~ \"model$colon_and_text ]]; then
                     draft=$(printf %b "${BASH_REMATCH[1]//\\\//\/}")
                     draft_index=$index
                 fi

@@ -49,6 +49,7 @@ WITHOUT_SSH = {"node_ssh_port": 0}
 OUTLINE_FUNCTIONS = {"main", "settings", "client", "check_client"}
 # A script calls these only if they are there.
 OPTIONAL_FUNCTIONS = {"client", "check_client", "before_server"}
+INHERITED = "HF_|XDG_|VLLM_|TRITON_|NCCL_|PYTHONPATH|SECONDS"
 
 
 def launch_with(*options):
@@ -72,7 +73,8 @@ def code_of(text):
 def calls(text, names):
     """Those of `names` that the script runs. A name like `rank` is also a word in sentences."""
     code = code_of(text)
-    commands = re.findall(r"(?m)(?:^|[(;{]|\|\||&&|\b(?:if|then|until|else|do) !?|\$\() *(\w+)", code)
+    before_a_command = r"^|[(;{]|\|\||&&|\b(?:if|then|until|else|do) !?"
+    commands = re.findall(rf"(?m)(?:{before_a_command}) *(?=(\w+))", code)
     passed = re.findall(r"(?:run_strictly|srun_on_every_node) (\w+)", code)
     return names & {*commands, *passed, *re.findall(r"\w+_\w+", code)}
 
@@ -127,10 +129,10 @@ def test_a_script_has_the_functions_that_it_calls_and_no_others(kind, parts, lau
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_script_sets_each_of_our_variables_that_it_reads(kind, parts, launches):
     ours = assigned("\n".join(parts))
-    the_users = {name for name in ours if re.match("HF_|XDG_|VLLM_|TRITON_|NCCL_|PYTHONPATH", name)}
+    inherited = {name for name in ours if re.match(INHERITED, name)}
     for launch in launches:
         text = KINDS[kind](launch)
-        assert read(text) & ours - the_users <= assigned(text)
+        assert read(text) & ours - inherited <= assigned(text)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -72,3 +72,10 @@ def test_a_replica_on_each_node_behind_one_socket(launch, vllm_installed):
     tokens = dict(re.findall(r'(?m)^vllm:generation_tokens_total{engine="(\d)".* (\S+)$', metrics))
     assert min(float(tokens[replica]) for replica in "01") > 0
     assert re.search(r"(?m)^1: .*EngineCore_DP1.*KV cache size", job.log.read_text())
+
+
+@pytest.mark.full
+def test_the_script_for_one_node(launch, vllm_installed):
+    _, job = launch(hub.SMALL_MODEL, nodes=1, site={"stand_in": False})
+    assert answers(job)
+    assert job.ready().transport == "local"

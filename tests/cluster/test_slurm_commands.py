@@ -37,7 +37,7 @@ def two_clusters(tmp_path, monkeypatch):
 @pytest.mark.parametrize("clusters", ["gpu", "cpu,gpu"])
 def test_a_server_is_found_on_the_clusters_that_the_user_names(two_clusters, monkeypatch, clusters):
     monkeypatch.setenv("SLURM_CLUSTERS", clusters)
-    assert cluster.find()._state().state == "PENDING"
+    assert cluster.find().queue_entry().state == "PENDING"
 
 
 def test_a_job_is_followed_to_the_cluster_that_sbatch_names(two_clusters, capsys):

@@ -27,6 +27,7 @@ main() {
     if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
         set -- "$@" --shard "$((SLURM_ARRAY_TASK_ID - ${SLURM_ARRAY_TASK_MIN:?}))/$SLURM_ARRAY_TASK_COUNT"
     fi
+    trap - EXIT  # from here on, shardlab says what went wrong
     exec shardlab batch "$@"
 }
 
