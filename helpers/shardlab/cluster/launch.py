@@ -134,7 +134,7 @@ def _options_from_flags(site: Site, flags: Sequence[str]) -> EngineOptions:
     return user_flags.with_flags(defaults, (*site.vllm_flags, *flags))
 
 
-def check_limits(site: Site, nodes: int, gpus_per_node: int) -> None:
+def _check_limits(site: Site, nodes: int, gpus_per_node: int) -> None:
     """Refuse a job that the site does not allow."""
     if gpus_per_node > site.gpus_per_node:
         raise InputError(
@@ -318,7 +318,7 @@ def prepare(
     layout = layout or fill_nodes(
         workload, nodes, gpus_per_node, tp, replicas, whole=not cluster.practice
     )
-    check_limits(cluster, layout.nodes, layout.gpus_per_node)
+    _check_limits(cluster, layout.nodes, layout.gpus_per_node)
     return Launch(
         site=cluster,
         model=workload.model.name,

@@ -59,7 +59,7 @@ def with_our_vllm(site: Site) -> Site:
 
 
 @contextlib.contextmanager
-def script_file(text: str) -> Iterator[str]:
+def _script_file(text: str) -> Iterator[str]:
     """The name of a temporary file with `text`, in the folder where the job's log will be."""
     try:
         with tempfile.NamedTemporaryFile("w", dir=".", prefix=".job-", suffix=".sbatch") as file:
@@ -76,7 +76,7 @@ def check(text: str, site: Site, env: Mapping[str, str]) -> None:
     """Run a job's script in its check-only mode. After the queue, a fault costs hours."""
     variables = {**env, "CHECK_ONLY": "1", "SLURM_JOB_ACCOUNT": site.account}
     bash = ["bash", "-l"] if site.setup else ["bash"]  # a login shell defines `module`
-    with script_file(text) as path:
+    with _script_file(text) as path:
         done = subprocess.run(
             [*bash, path],
             env=variables,
@@ -94,16 +94,6 @@ def check(text: str, site: Site, env: Mapping[str, str]) -> None:
     for state in map(states.from_line, lines):
         if isinstance(state, states.Checked) and state.warning:
             print(f"Warning: {redact(state.warning)}", file=sys.stderr)
-
-
-def keep_beside(log: Path, text: str) -> Path | None:
-    """Save a job's script beside its log. The job is queued already, so this never raises."""
-    path = log.with_suffix(".sbatch")
-    try:
-        path.write_text(text)
-    except OSError:
-        return None
-    return path
 
 
 def _check_or_advise(text: str, launch: Launch, env: Mapping[str, str]) -> None:
@@ -138,11 +128,12 @@ def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) 
     """Submit a script, and keep it beside its log."""
     if site.practice and not practice.is_reached_by(env):
         env = detached.start().environment(env)
-    with script_file(text) as path:
+    with _script_file(text) as path:
         answer = slurm.call(["sbatch", "--parsable", path], env)
     job_id = slurm.job_number(answer)
     env = slurm.environment_of_job(answer, env)
     job = Job(job_id, Path(f"{log_name}-{job_id}.log").absolute(), env)
-    keep_beside(job.log, text)
+    with contextlib.suppress(OSError):  # the caller must still learn the number
+        job.log.with_suffix(".sbatch").write_text(text)
     queue.remember_cluster(env)
     return job
