@@ -32,9 +32,17 @@ MOST_QUOTA_GPUS = 10**8
 
 @dataclass(frozen=True)
 class Manifest:
+    """What `manifest` returns.
+
+    Attributes:
+        text: The YAML for kubectl, or the commands for runai.
+        warnings: What to know before using it, each as a sentence.
+        plan: The plan of one replica, or None if nothing was planned.
+    """
+
     text: str
     warnings: tuple[str, ...]
-    plan: memory.Plan | None  # for one replica
+    plan: memory.Plan | None
 
 
 def _check_counts(
@@ -141,9 +149,44 @@ def manifest(
     force: bool = False,
     flags: Sequence[str] = (),
 ) -> Manifest:
-    """The arguments are the options of `shardlab manifest`.
+    """A deployment of a model for Run:ai or Kubernetes.
 
-    `secret=""` uses no secret, and `flags` go to `vllm serve`.
+    Without `tp`, `pp` and `pods`, a replica gets the fewest GPUs that hold one request.
+
+    Args:
+        model: A Hub id, a built-in name such as Llama-3.1-70B, or a folder.
+        format: runai for its commands, knative for a Knative service, or lws for a
+            LeaderWorkerSet.
+        revision: A branch, a tag or a commit of a Hub model. Default: its main branch.
+        engine_version: The release of vLLM, as X.Y.Z. Default: the image's, or the course's.
+        gpu: The GPU, such as L4 or H100. Without one, nothing is planned.
+        gpu_memory: That GPU's visible memory in GiB, if it is not the usual.
+        tp: The GPUs that share each layer, within a pod.
+        pp: The pipeline stages. For runai and lws, each gets a pod.
+        pods: The pods of one replica, to put several stages in a pod.
+        gpus_per_node: The GPUs that a node has. Default: 4, or 8 if a pod needs more than that.
+        max_model_len: The longest request, in tokens. Default: the model's longest, which
+            costs most.
+        dtype: The number type of the weights, such as bfloat16. With auto, the model's own.
+        quantization: A smaller format for the weights: nf4, int8, fp8, awq or gptq.
+        kv_cache_dtype: The number type of the KV cache, such as fp8. With auto, the model's.
+        replicas: The fewest copies of the model. With 0, an idle service gives its GPUs back.
+        max_replicas: Add copies under load, up to this many. Default: none are added.
+        concurrency: The requests that fill a replica. Default: from the size of its cache.
+        quota: Your project's GPUs. You get a warning if the replicas need more.
+        name: The service's name. Default: after the model.
+        project: The project or namespace. Default: the one that runai or kubectl is set to.
+        pvc: The persistent volume claim that stores the models.
+        secret: The secret that holds the key HF_TOKEN, or empty text for none. Default:
+            hf-token, or for runai, genericsecret-hf-token.
+        image: The container image, as NAME:TAG. Default: vLLM's own, of `engine_version`.
+        node_pool: The nodes with that GPU: a pool for runai, and otherwise LABEL=VALUE.
+        public: Open the service to anyone who can reach its address.
+        force: Write it even if, by the plan, it cannot start.
+        flags: Further flags for `vllm serve`. The plan takes them into account.
+
+    Raises:
+        InputError: The arguments do not go together, or the model does not fit.
     """
     if format not in FORMATS:
         hint = suggestion(format, FORMATS)

@@ -23,7 +23,7 @@ def takes_deep_gemm_unchecked(version: tuple[int, ...]) -> bool:
 
 
 def _nvcc() -> str | None:
-    """The compiler that DeepGEMM would run. slurm/serve.sbatch looks in the same places."""
+    """The compiler that DeepGEMM would run. The job scripts look in the same places."""
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     if toolkit:
         return shutil.which(Path(toolkit, "bin/nvcc"))

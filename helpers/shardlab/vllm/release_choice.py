@@ -8,7 +8,7 @@ from shardlab.vllm.engine_options import EngineOptions
 from shardlab.vllm.releases import NEWEST_CHECKED, RELEASE, VERSION, checked_release, version_of
 from shardlab.vllm.user_flags import first_release_of_parser
 
-_FIRST_WITH_NODE_FLAGS = (0, 11, 1)  # --nnodes, which the job script always passes
+_FIRST_WITH_NODE_FLAGS = (0, 11, 1)  # --nnodes, which the job scripts pass
 
 
 def agreed_release(sources: Mapping[str, str | None]) -> str | None:

@@ -1,7 +1,7 @@
 """The vLLM release that the course uses, and the images of that and other releases.
 
-pyproject.toml, slurm/fetch.sh and the lessons' recipes cannot import this module, so they repeat
-the number. tests/vllm/test_vllm.py fails if any of them names another release.
+pyproject.toml, the scripts in slurm/ and the lessons' recipes cannot import this module, so they
+repeat the number. tests/vllm/test_vllm.py fails if any of them names another release.
 """
 
 import re
