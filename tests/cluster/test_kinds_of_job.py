@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from shardlab import cluster
+from shardlab import ShardlabError, cluster
 from shardlab.cluster import job_log
 from shardlab.cluster.launch import prepare
 from shardlab.cluster.scripts import job_script
@@ -153,3 +153,10 @@ def test_a_client_at_the_place_of_its_comment_gets_an_answer_and_ends_the_job(
     assert "the work is done" in last_line(job)
     assert job.wait() == "COMPLETED"
     assert Path("answer").read_text() == "hello"
+
+
+def test_a_failure_is_explained_where_errors_have_a_file_of_their_own(sbatch, site_file):
+    text = cluster.script("model", site_file(), nodes=1)
+    _, job = sbatch(text, "--error=my-%j.err", STAND_IN="rank0-fails")
+    with pytest.raises(ShardlabError, match=r"FAILED: rank 0 .*the real cause"):
+        job.wait_until_ready(poll_s=0.2)

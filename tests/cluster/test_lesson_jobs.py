@@ -160,7 +160,9 @@ def test_a_lesson_and_serve_ask_for_the_same_job(connect, tmp_path):
     assert main(["serve", MODEL, *LESSON_07, *site.flags, "--no-wait", "--force"]) == 0
     served = cluster.find()
     served.cancel()
-    assert lesson == Path(f"serve-{served.id}.sbatch").read_text()
+    lines = Path(f"serve-{served.id}.sbatch").read_text().splitlines()
+    assert set(lines) < set(lesson.splitlines())  # the lesson's has the steps for its lease too
+    assert "LEASE_FILE" in lesson
 
 
 @pytest.mark.slow

@@ -161,8 +161,8 @@ class Cluster:
 
         job_id = slurm.job_number(answer)
         job_env = slurm.environment_of_job(answer, self._env)
-        log = servers.log_of(job_id, job_env)
-        job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env)
+        log, errors = servers.logs_of(job_id, job_env)
+        job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env, errors)
         if self._site:
             limit_polling(job, self._site.keys.poll_s)
         if ends_with_kernel:

@@ -28,12 +28,15 @@ class Job:
         env: The variables under which Slurm's commands reach its cluster.
     """
 
-    def __init__(self, job_id: str, log: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, job_id: str, log: Path, env: Mapping[str, str], errors: Path | None = None
+    ) -> None:
         self.id = job_id
         self.log = log
         self.seconds = 0.0
         self.env = env
-        self.start_up = job_log.StartUp(log, job_id)
+        self._errors = errors or log  # the state lines go to standard error
+        self.start_up = job_log.StartUp(self._errors, job_id)
         self._relay: through_slurm.Relay | None = None
         self._lease: lease.Lease | None = None
         self._closed = False
@@ -123,7 +126,7 @@ class Job:
                 asked = time.monotonic()
         raise ShardlabError(
             f"Job {self.id} ended ({entry.state or 'gone'}) before it was ready.\n"
-            f"{job_progress.ending(self.log)}"
+            f"{job_progress.ending(self.log, self._errors)}"
         )
 
     def wait_until_ready(self, timeout_s: float = math.inf, poll_s: float = 5) -> None:

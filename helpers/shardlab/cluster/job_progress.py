@@ -84,11 +84,11 @@ def notes_on_start(ready: Ready) -> list[str]:
     return notes
 
 
-def ending(log: Path) -> str:
-    """Why the job with this log ended, and what to do about it."""
+def ending(log: Path, errors: Path | None = None) -> str:
+    """Why a job ended, and what to do about it. `errors` is its file for sbatch --error, if any."""
     if not log.exists():
         return f"It has no log ({log}): it never started, or the nodes cannot write there."
-    end = job_log.ending_of(log)
+    end = job_log.ending_of(errors or log)
     if end is None:
         return serving.cause_in(log)
     lines = [redact(end.sentence)]

@@ -35,13 +35,13 @@ def follow(job: Job, poll_s: float) -> None:
     job.follow(math.inf, poll_s)
 
 
-def log_of(job_id: str, env: Mapping[str, str]) -> Path:
-    """The file to which Slurm writes the job's output."""
+def logs_of(job_id: str, env: Mapping[str, str]) -> tuple[Path, Path]:
+    """The files for the job's output and for its errors. Without sbatch --error, they are one."""
     details = slurm.call(["scontrol", "show", "job", job_id], env)
-    output = re.search(r"(?m)^\s*StdOut=(.*)$", details)
-    if output:
-        return Path(output[1].replace("%j", job_id))
-    return Path(f"serve-{job_id}.log")
+    files = dict(re.findall(r"(?m)^\s*Std(Out|Err)=(.+)$", details))
+    output = files.get("Out", "serve-%j.log")
+    errors = files.get("Err", output)
+    return Path(output.replace("%j", job_id)), Path(errors.replace("%j", job_id))
 
 
 def running() -> list[Job]:
@@ -50,12 +50,12 @@ def running() -> list[Job]:
     for job_ids, env in queue.listings([f"--name={JOB_NAME}", "--format=%A"]):
         for job_id in job_ids:
             try:
-                log = log_of(job_id, env)
+                log, errors = logs_of(job_id, env)
             except ShardlabError as error:
                 if slurm.is_forgotten(error):  # it has just ended
                     continue
                 raise
-            jobs[job_id, log] = Job(job_id, log, env)
+            jobs[job_id, log] = Job(job_id, log, env, errors)
     return sorted(jobs.values(), key=lambda job: int(job.id))
 
 
