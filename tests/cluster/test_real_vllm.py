@@ -75,7 +75,8 @@ def test_a_replica_on_each_node_behind_one_socket(launch, vllm_installed):
 
 
 @pytest.mark.full
-def test_the_script_for_one_node(launch, vllm_installed):
-    _, job = launch(hub.SMALL_MODEL, nodes=1, site={"stand_in": False})
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_the_script_for_one_node(launch, vllm_installed, replicas):
+    _, job = launch(hub.SMALL_MODEL, nodes=1, replicas=replicas, site={"stand_in": False})
     assert answers(job)
     assert job.ready().transport == "local"

@@ -1,5 +1,7 @@
 """A launch as the request and the settings of a script that starts vLLM."""
 
+from typing import Any
+
 from shardlab.cluster.launch import Launch
 from shardlab.cluster.scripts import assembly, bash_words, site_values, steps
 from shardlab.cluster.scripts.assembly import Uses
@@ -34,7 +36,7 @@ def _settings(launch: Launch) -> dict[str, str]:
     return values
 
 
-def assemble(outline: str, launch: Launch, uses: Uses, **values: object) -> str:
+def assemble(outline: str, launch: Launch, uses: Uses, **values: Any) -> str:
     """serve.sbatch, or an outline that extends it, for this launch."""
     site = launch.site
     account = "" if site.account or site.practice else "--account=ACCOUNT "
