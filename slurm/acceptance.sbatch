@@ -18,8 +18,14 @@ FABRIC=${FABRIC:-}                    # the fast network, such as ib0; empty: fo
 TP=${TP:-}                            # empty: the GPUs of a node
 GPU=${GPU:-}                          # its name for the estimate; empty: ask torch
 
+# shardlab's repository assembles this file from slurm/parts, so edit those there. In your own copy, edit this file.
+
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
 set -euo pipefail
-fail() { echo "FAILED: $*" >&2; exit 1; }
 [[ -n ${SLURM_JOB_ID:-} ]] || fail "this is a job script. Submit it: sbatch $0"
 command -v shardlab >/dev/null || fail "shardlab is not on PATH. Activate its environment, and give sbatch --export=ALL."
 read -ra flags <<<"$FLAGS"

@@ -99,7 +99,7 @@ def test_fetching_an_image_and_serving_from_it(launch, site_file, container, roo
     assert head["env"]["APPTAINER_CONTAINER"] == f"{scratch}/tree.sif"
     assert head["env"]["VLLM_CACHE_ROOT"].startswith(scratch)
     assert Path(head["env"]["PYTHONPATH"], "torchcodec.py").exists()
-    assert cluster.Job(job.id, job.log, job._env).socket == head["arguments"][-1]
+    assert cluster.Job(job.id, job.log, job.env).socket == head["arguments"][-1]
 
 
 # A container always sees /tmp, where the tests' files are. So these scripts run in a mount
@@ -136,7 +136,7 @@ for name in config.json model.safetensors tokenizer.json; do
 done
 {links}
 export HF_HUB_CACHE=/mnt/hub
-load_settings {model}; export_environment; choose_model_cache; check_downloads; choose_container
+load_settings {model}; export_environment; check_model; choose_container
 trap - EXIT
 [[ -d $MODEL ]] || MODEL=$(snapshot_in /mnt/hub main)
 "${{container[@]}}" sh -c 'cat "$0"/*' "$MODEL"

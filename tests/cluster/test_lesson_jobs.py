@@ -160,7 +160,9 @@ def test_a_lesson_and_serve_ask_for_the_same_job(connect, tmp_path):
     assert main(["serve", MODEL, *LESSON_07, *site.flags, "--no-wait", "--force"]) == 0
     served = cluster.find()
     served.cancel()
-    assert lesson == Path(f"serve-{served.id}.sbatch").read_text()
+    lines = Path(f"serve-{served.id}.sbatch").read_text().splitlines()
+    assert set(lines) < set(lesson.splitlines())  # the lesson's has the steps for its lease too
+    assert "LEASE_FILE" in lesson
 
 
 @pytest.mark.slow
@@ -284,7 +286,7 @@ def test_a_lessons_server_ends_with_its_kernel(real_slurm, killed, eventually, r
     request.addfinalizer(job.cancel)
     if killed == "the whole session":
         manager.interrupt_kernel()
-        eventually(lambda: job._state().time_used > "0:12")
+        eventually(lambda: job.queue_entry().time_used > "0:12")
         assert job.running
         for process in psutil.Process(manager.provisioner.pid).children(recursive=True):
             process.kill()
@@ -303,5 +305,5 @@ def test_a_server_from_a_users_own_script_outlives_it(real_slurm, eventually, re
     subprocess.run([sys.executable, "-c", f"OPTIONS = []\n{SUBMIT_A_SERVER}"], check=True)
     job = submitted_job()
     request.addfinalizer(job.cancel)
-    eventually(lambda: job._state().time_used > "0:12")
-    assert job._state().state == "RUNNING"
+    eventually(lambda: job.queue_entry().time_used > "0:12")
+    assert job.queue_entry().state == "RUNNING"

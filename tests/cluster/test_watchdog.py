@@ -1,12 +1,12 @@
 """After READY, a stuck or idle server is ended, and a busy one never is."""
 
 import re
+import shlex
 from pathlib import Path
 
 import httpx
 import pytest
 
-from shardlab import cluster
 from shardlab.cluster import job_log
 from shardlab.diagnosis import explain
 from shardlab_dev import running
@@ -26,7 +26,7 @@ def ask(job):
 
 def stop_rank(job, number):
     """SIGSTOP, as a frozen process would be."""
-    for process in running.marked(job._env[running.MARK]):
+    for process in running.marked(job.env[running.MARK]):
         line = " ".join(process.cmdline())
         if re.search(rf"^\S*python3 \S*vllm serve .*--node-rank {number}", line):
             process.suspend()
@@ -35,7 +35,7 @@ def stop_rank(job, number):
 
 
 def seconds_used(job):
-    minutes, seconds = job._state().time_used.split(":")
+    minutes, seconds = job.queue_entry().time_used.split(":")
     return 60 * int(minutes) + int(seconds)
 
 
@@ -52,7 +52,7 @@ def ready(launch, eventually):
 
 def test_a_quiet_server_goes_on_until_a_rank_stops(ready, last_line, eventually):
     job = ready(STUCK)
-    eventually(lambda: seconds_used(job) > job._ready().ready_s + 9)
+    eventually(lambda: seconds_used(job) > job.ready().ready_s + 9)
     stop_rank(job, 1)
     assert re.match("FAILED: the server has been stuck for 6 s.*API still answers", last_line(job))
     assert cause(job) == "stuck"
@@ -67,9 +67,10 @@ def test_a_stopped_api_server_is_ended(ready, last_line):
 
 
 @pytest.mark.full
-def test_the_test_request_has_the_servers_key(sbatch, site_file, last_line, eventually):
-    text = cluster.script("model", site_file(), nodes=2)
-    _, job = sbatch(text, arguments=["--api-key", "s3cret"], **STUCK)
+def test_the_test_request_has_the_servers_key(sbatch, last_line, eventually, root):
+    activate = f"    export PATH={shlex.quote(str(root / 'tests/cluster/stand_in'))}:$PATH\n"
+    text = (root / "slurm/serve.sbatch").read_text().replace("    :\n", activate, 1)
+    _, job = sbatch(text, "--nodes=2", arguments=["model", "--api-key", "s3cret"], **STUCK)
     job.wait_until_ready(poll_s=0.2)
     eventually(Path("rank1.json").exists)
     stop_rank(job, 1)
@@ -80,15 +81,15 @@ def test_the_test_request_has_the_servers_key(sbatch, site_file, last_line, even
 @pytest.mark.parametrize("fault", ["queue", "metrics-fail, queue"])
 def test_a_server_that_is_too_busy_for_a_test_request_goes_on(ready, eventually, fault):
     job = ready(STUCK | {"STAND_IN": fault}, idle_minutes=0.1)
-    eventually(lambda: ask(job) == "hello" and seconds_used(job) > job._ready().ready_s + 15)
-    assert job._state().state == "RUNNING"
+    eventually(lambda: ask(job) == "hello" and seconds_used(job) > job.ready().ready_s + 15)
+    assert job.queue_entry().state == "RUNNING"
 
 
 @pytest.mark.full
 def test_without_counters_a_server_counts_as_busy(ready, eventually):
     job = ready(STUCK | {"STAND_IN": "queue"}, flags=["--disable-log-stats"])
-    eventually(lambda: seconds_used(job) > job._ready().ready_s + 15)
-    assert job._state().state == "RUNNING"
+    eventually(lambda: seconds_used(job) > job.ready().ready_s + 15)
+    assert job.queue_entry().state == "RUNNING"
 
 
 @pytest.mark.parametrize("fault", ["", "metrics-fail"])
@@ -96,4 +97,4 @@ def test_neither_test_requests_nor_failing_metrics_defeat_the_idle_timeout(ready
     job = ready({"STUCK_TIMEOUT_S": "9", "STAND_IN": fault}, idle_minutes=0.15)
     assert last_line(job).startswith("STOPPED: no request for 9 s")
     assert cause(job) == "idle"
-    assert job._state().state == "COMPLETED"
+    assert job.queue_entry().state == "COMPLETED"

@@ -52,7 +52,7 @@ def test_the_keywords_that_script_passes_on(tmp_path):
         max_model_len=2048, dtype="bf16", quantization="fp8", kv_cache_dtype="auto",
         idle_minutes=5, flags=["--seed", "1"], account="p1", partition="a", qos="b",
         reservation="c", gpu="H100", time="30", runtime="apptainer", image=tmp_path / "i.sif",
-        venv=None, scratch=tmp_path, fabric="ib7",
+        venv=None, scratch=tmp_path,
     )  # fmt: skip
-    for expected in ("--account=p1", "--reservation=c", "--time=30", "i.sif", "ib7", "--seed 1"):
+    for expected in ("--account=p1", "--reservation=c", "--time=30", "i.sif", "--seed 1"):
         assert expected in text

@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shardlab import InputError, ShardlabError, hardware, hub, serving
-from shardlab.cluster import lease, practice_cluster, servers, slurm, submitting
+from shardlab.cluster import lease, practice, servers, slurm, submitting
 from shardlab.cluster.job import Job, end_with_this_process, limit_polling
 from shardlab.cluster.lesson_site import LessonSite
 from shardlab.cluster.local_jobs import NODES, LocalJob, LocalServer
-from shardlab.cluster.practice_cluster import Practice
-from shardlab.cluster.practice_commands import SLURM_COMMANDS
+from shardlab.cluster.practice import Practice
+from shardlab.cluster.practice.commands import SLURM_COMMANDS
 from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
 from shardlab.lesson import needs_vllm
@@ -161,8 +161,8 @@ class Cluster:
 
         job_id = slurm.job_number(answer)
         job_env = slurm.environment_of_job(answer, self._env)
-        log = servers.log_of(job_id, job_env)
-        job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env)
+        log, errors = servers.logs_of(job_id, job_env)
+        job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env, errors)
         if self._site:
             limit_polling(job, self._site.keys.poll_s)
         if ends_with_kernel:
@@ -255,17 +255,17 @@ def _practice_or_local(settings: Settings) -> Cluster:
     engine = needs_vllm(settings.cpu_engine)
     local_env = submitting.job_environment({**os.environ, **engine.env(ranks=NODES)})
     try:
-        practice = practice_cluster.start(os.getpid())
+        started = practice.start(os.getpid())
     except ShardlabError as error:
         print(f"{error}\n{NO_SLURM_NOTICE}")
         return Cluster("local", engine.model, engine.flags, local_env)
-    env = practice.environment(slurm.clean_environment(local_env))
+    env = started.environment(slurm.clean_environment(local_env))
     env["OMP_NUM_THREADS"] = local_env["OMP_NUM_THREADS"]  # its nodes share this machine's cores
     print(
         "The practice cluster is up: real Slurm, two nodes, all on this machine. "
         "It costs no allocation."
     )
-    return Cluster("practice", engine.model, engine.flags, env, practice)
+    return Cluster("practice", engine.model, engine.flags, env, started)
 
 
 def connect(

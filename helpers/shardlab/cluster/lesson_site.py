@@ -51,7 +51,7 @@ class LessonSite:
         if site.setup:  # it may name another cache
             exports = [f"export {name}={shell.quoted(to)}" for name, to in self.model_cache.items()]
             site = replace(site, setup=(*site.setup, *exports))
-        text = job_script(replace(launch, site=site))
+        text = job_script(replace(launch, site=site), lease=True)
         try:
             submitting.check(text, site, {**env, **self.model_cache})
         except submitting.CheckFailed as error:

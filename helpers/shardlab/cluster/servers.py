@@ -32,16 +32,16 @@ def submit(launch: Launch, force: bool) -> Job:
 
 def follow(job: Job, poll_s: float) -> None:
     """Print each stage until the server is ready. An interruption leaves the job running."""
-    job._follow(math.inf, poll_s)
+    job.follow(math.inf, poll_s)
 
 
-def log_of(job_id: str, env: Mapping[str, str]) -> Path:
-    """The file to which Slurm writes the job's output."""
+def logs_of(job_id: str, env: Mapping[str, str]) -> tuple[Path, Path]:
+    """The files for the job's output and for its errors. Without sbatch --error, they are one."""
     details = slurm.call(["scontrol", "show", "job", job_id], env)
-    output = re.search(r"(?m)^\s*StdOut=(.*)$", details)
-    if output:
-        return Path(output[1].replace("%j", job_id))
-    return Path(f"serve-{job_id}.log")
+    files = dict(re.findall(r"(?m)^\s*Std(Out|Err)=(.+)$", details))
+    output = files.get("Out", "serve-%j.log")
+    errors = files.get("Err", output)
+    return Path(output.replace("%j", job_id)), Path(errors.replace("%j", job_id))
 
 
 def running() -> list[Job]:
@@ -50,12 +50,12 @@ def running() -> list[Job]:
     for job_ids, env in queue.listings([f"--name={JOB_NAME}", "--format=%A"]):
         for job_id in job_ids:
             try:
-                log = log_of(job_id, env)
+                log, errors = logs_of(job_id, env)
             except ShardlabError as error:
                 if slurm.is_forgotten(error):  # it has just ended
                     continue
                 raise
-            jobs[job_id, log] = Job(job_id, log, env)
+            jobs[job_id, log] = Job(job_id, log, env, errors)
     return sorted(jobs.values(), key=lambda job: int(job.id))
 
 
@@ -76,7 +76,14 @@ def choose(jobs: Sequence[Job], job_id: str | int | None) -> Job:
 
 
 def find(job_id: str | int | None = None) -> Job:
-    """Your server with this job number, or without one, your only server."""
+    """One of your servers, queued or running, also if another shell or kernel submitted it.
+
+    Args:
+        job_id: The number of its job. By default, your only server.
+
+    Raises:
+        InputError: You have no such server, or several and `job_id` names none.
+    """
     return choose(running(), job_id)
 
 
@@ -91,8 +98,8 @@ def last() -> Job | None:
 
 def report(job: Job) -> str:
     """A few lines on a server: its stage, its time, its log and the way to it."""
-    entry = job._state()
-    start_up = job._start_up
+    entry = job.queue_entry()
+    start_up = job.start_up
     start_up.update()
     lines = [f"Job {job.id}: {job_progress.stage(entry, start_up)}"]
     if start_up.starting:

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardlab import InputError, hardware, sites
-from shardlab.cluster import detached_practice, job_log, practice_cluster, queue, slurm, states
+from shardlab.cluster import job_log, practice, queue, slurm, states
 from shardlab.cluster.job import Job
 from shardlab.cluster.launch import Launch
+from shardlab.cluster.practice import detached
 from shardlab.models import revisions
 from shardlab.plumbing.secrets import redact
 from shardlab.sites import overrides
@@ -58,7 +59,7 @@ def with_our_vllm(site: Site) -> Site:
 
 
 @contextlib.contextmanager
-def script_file(text: str) -> Iterator[str]:
+def _script_file(text: str) -> Iterator[str]:
     """The name of a temporary file with `text`, in the folder where the job's log will be."""
     try:
         with tempfile.NamedTemporaryFile("w", dir=".", prefix=".job-", suffix=".sbatch") as file:
@@ -72,10 +73,10 @@ def script_file(text: str) -> Iterator[str]:
 
 
 def check(text: str, site: Site, env: Mapping[str, str]) -> None:
-    """Run a filled-in serve.sbatch in its check-only mode. After the queue, a fault costs hours."""
+    """Run a job's script in its check-only mode. After the queue, a fault costs hours."""
     variables = {**env, "CHECK_ONLY": "1", "SLURM_JOB_ACCOUNT": site.account}
     bash = ["bash", "-l"] if site.setup else ["bash"]  # a login shell defines `module`
-    with script_file(text) as path:
+    with _script_file(text) as path:
         done = subprocess.run(
             [*bash, path],
             env=variables,
@@ -93,16 +94,6 @@ def check(text: str, site: Site, env: Mapping[str, str]) -> None:
     for state in map(states.from_line, lines):
         if isinstance(state, states.Checked) and state.warning:
             print(f"Warning: {redact(state.warning)}", file=sys.stderr)
-
-
-def keep_beside(log: Path, text: str) -> Path | None:
-    """Save a job's script beside its log. The job is queued already, so this never raises."""
-    path = log.with_suffix(".sbatch")
-    try:
-        path.write_text(text)
-    except OSError:
-        return None
-    return path
 
 
 def _check_or_advise(text: str, launch: Launch, env: Mapping[str, str]) -> None:
@@ -135,13 +126,14 @@ def checked_script(
 
 def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:
     """Submit a script, and keep it beside its log."""
-    if site.practice and not practice_cluster.is_reached_by(env):
-        env = detached_practice.start().environment(env)
-    with script_file(text) as path:
+    if site.practice and not practice.is_reached_by(env):
+        env = detached.start().environment(env)
+    with _script_file(text) as path:
         answer = slurm.call(["sbatch", "--parsable", path], env)
     job_id = slurm.job_number(answer)
     env = slurm.environment_of_job(answer, env)
     job = Job(job_id, Path(f"{log_name}-{job_id}.log").absolute(), env)
-    keep_beside(job.log, text)
+    with contextlib.suppress(OSError):  # the caller must still learn the number
+        job.log.with_suffix(".sbatch").write_text(text)
     queue.remember_cluster(env)
     return job
