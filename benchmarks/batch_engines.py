@@ -16,9 +16,10 @@ import batch_labels
 import batch_prompts
 import label_recipes
 
-from shardlab import batch, hub, models
-from shardlab.batch.engines import choice
+from shardlab import hub, models
+from shardlab.batch.engines import auto
 from shardlab.batch.options import Options
+from shardlab.batch.task import open_task
 from shardlab.hardware import Gpu, Inventory
 from shardlab.models import built_in
 
@@ -67,11 +68,11 @@ def calculated_for_an_h100(rows: int) -> float:
         (folder / "config.json").write_text(json.dumps(config))
         source = write_prompts(folder, batch_prompts.prompts(rows, SEED))
         options = Options(model=folder)
-        with batch.opened(source, folder / "out.jsonl", options, print) as task:
-            needs = choice.needs_of(task)
+        with open_task(source, folder / "out.jsonl", options, print) as task:
+            needs = auto.needs_of(task)
         machine = Inventory(16, 128, (H100,), vllm_builds=("cuda",))
-        situation = choice.Situation(options, models.resolve(folder), needs, lambda: machine)
-        chosen = choice.choose(situation, begun_with=None).engine
+        situation = auto.Situation(options, models.resolve(folder), needs, lambda: machine)
+        chosen = auto.choose(situation, begun_with=None).engine
         is_quick = situation.placement(chosen).is_quick
         seconds = {
             engine: start_s + work_s * rows / H100_ROWS

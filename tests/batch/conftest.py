@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab.batch.engines.server import server_engine
+from shardlab.batch.engines.server import client
 from shardlab.cli import main
 from shardlab.plumbing.paths import private_folder
 
@@ -102,7 +102,7 @@ def serving(server_class, address):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(server_engine, "FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr(client, "FIRST_WAIT_S", 0.001)
     folder = private_folder()
     with serving(socketserver.ThreadingUnixStreamServer, str(folder / "api.sock")) as running:
         yield running

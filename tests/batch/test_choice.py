@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from shardlab import batch, memory, models
-from shardlab.batch.engines import choice as engines_choice
-from shardlab.batch.engines import duration
+from shardlab import memory, models
+from shardlab.batch.engines import auto, time_estimate
 from shardlab.batch.options import Options
+from shardlab.batch.task import open_task
 from shardlab.hardware import Gpu, Inventory
 from shardlab.models import built_in
 
@@ -25,15 +25,15 @@ def situation(tmp_path):
         lines = (json.dumps({"prompt": f"{n} {'word ' * 100}"} | (row or {})) for n in range(rows))
         (tmp_path / "in.jsonl").write_text("\n".join(lines))
         options = Options(model=tmp_path, **given)
-        with batch.opened(tmp_path / "in.jsonl", tmp_path / "out.csv", options, print) as task:
-            needs = engines_choice.needs_of(task)
-        return engines_choice.Situation(options, models.resolve(tmp_path), needs, lambda: machine)
+        with open_task(tmp_path / "in.jsonl", tmp_path / "out.csv", options, print) as task:
+            needs = auto.needs_of(task)
+        return auto.Situation(options, models.resolve(tmp_path), needs, lambda: machine)
 
     return make
 
 
 def chosen(situation):
-    choice = engines_choice.choose(situation, begun_with=None)
+    choice = auto.choose(situation, begun_with=None)
     (replica,) = situation.placement(
         choice.engine, situation.options.limit or situation.options.pilot
     ).replicas
@@ -71,7 +71,7 @@ def test_the_engine_and_whether_vllm_compiles(situation, rows, options, expected
     ],
 )
 def test_vllm_is_not_chosen_where_it_may_not_run(situation, changes, reason):
-    choice = engines_choice.choose(situation(2000, **changes), begun_with=None)
+    choice = auto.choose(situation(2000, **changes), begun_with=None)
     assert (choice.engine, reason in choice.reason) == ("transformers", True), choice.reason
 
 
@@ -84,10 +84,13 @@ def test_on_a_cpu_vllm_gets_only_the_files_that_pay_for_its_start(situation):
 def test_the_estimate_is_that_of_the_runs_on_an_h100(situation):
     """2,000 rows took 74 s with transformers and 100 s with vLLM, with a model of 7 billion."""
     shape = situation(1, config={"vocab_size": 49152, "tie_word_embeddings": True}).shape
-    work = duration.Work(2000, 271_602, 203_000, 256)
+    work = time_estimate.Work(2000, 271_602, 203_000, 256)
     gpu = memory.gpu("H100")
-    for engine, measured_s in ((duration.TRANSFORMERS_ON_GPU, 74), (duration.VLLM_ON_GPU, 100)):
-        estimate_s = duration.on_gpus(work, engine, shape, gpu, tp=1, cache_tokens=450_000)
+    for engine, measured_s in (
+        (time_estimate.TRANSFORMERS_ON_GPU, 74),
+        (time_estimate.VLLM_ON_GPU, 100),
+    ):
+        estimate_s = time_estimate.on_gpus(work, engine, shape, gpu, tp=1, cache_tokens=450_000)
         assert estimate_s == pytest.approx(measured_s, abs=2)
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from shardlab.batch.engines.transformers import attention, generate, transformers_engine
+from shardlab.batch.engines.transformers import attention, engine, generate
 from shardlab.batch.engines.transformers import decode as transformers_decode
 from shardlab.batch.engines.transformers.sampling import Row, choose
 from shardlab.batch.request import Request
@@ -140,7 +140,7 @@ def test_out_of_memory_shrinks_the_batch_and_fails_only_the_row_that_never_fits(
 
     model.get_input_embeddings().register_forward_pre_hook(small_gpu)
     rows = make_rows()
-    answers = list(transformers_engine.Engine(model, decode, 10_000, notes.append).answers(rows))
+    answers = list(engine.Engine(model, decode, 10_000, notes.append).answers(rows))
     assert sorted(answer["row"] for answer in answers) == list(range(8))
     assert [answer["row"] for answer in answers if "error" in answer] == [7]
     assert [row.generated for row in rows[:7]] == [alone(plain, row) for row in rows[:7]]

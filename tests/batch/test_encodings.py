@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab.batch.read import text_files
+from shardlab.batch.read.formats import text_file
 from shardlab.plumbing.text import UNICODE_OR_WESTERN, encoding_of
 
 PLAIN_LINES = "What is the capital of France?\n" * 20_000
@@ -76,7 +76,7 @@ def test_utf8_that_resembles_something_else_is_read_without_a_note(run, text):
 def test_the_last_lines_of_a_large_file_decide_too(tmp_path, encoding, ending):
     path = tmp_path / "in.txt"
     path.write_bytes((PLAIN_LINES + ending).encode(encoding))
-    text = text_files.open_text(path, None, print)
+    text = text_file.open_text(path, None, print)
     assert "".join(text.lines()).removeprefix(PLAIN_LINES) == ending
 
 
@@ -88,7 +88,7 @@ def test_utf8_with_a_damaged_line_is_refused_and_not_garbled(run, good_lines):
 
 
 def test_past_the_examined_part_utf8_is_read_and_another_encoding_must_be_named(run, monkeypatch):
-    monkeypatch.setattr(text_files, "EXAMINED_BYTES", 8)
+    monkeypatch.setattr(text_file, "EXAMINED_BYTES", 8)
     Path("in.txt").write_bytes("Why is it so?\ncafé".encode())
     assert run() == 0
     assert run.responses == ["Why is it so?", "café"]

@@ -15,15 +15,15 @@ import torch
 import transformers
 
 from shardlab import InputError, batch, hub, serving
-from shardlab.batch import tokens
+from shardlab.batch import tokenizing
 from shardlab.batch.engines.layout import Replica
-from shardlab.batch.engines.server import server_labels
-from shardlab.batch.engines.transformers import attention, transformers_engine
-from shardlab.batch.labels import labelling
+from shardlab.batch.engines.server import labels
+from shardlab.batch.engines.transformers import attention, engine
+from shardlab.batch.labels import labeller
 from shardlab.batch.labels import spellings as labels_spellings
 from shardlab.batch.options import Options
 from shardlab.batch.request import Request
-from shardlab.batch.vocabulary import Vocabulary
+from shardlab.batch.tokenizing import Vocabulary
 from shardlab.vllm import engine_options, variables
 
 QUESTIONS = [f"Is {digit} even{'?' * (1 + digit % 3)}" for digit in range(6)]
@@ -160,7 +160,7 @@ def in_this_process(folder, prompts=QUESTIONS, max_tokens=20, thinking=None, **s
     )
     replica = Replica("transformers", str(folder), "float32", thinking=thinking, **settings)
     return sorted(
-        transformers_engine.answers(replica, requests, print, print),
+        engine.answers(replica, requests, print, print),
         key=lambda answer: answer["row"],
     )
 
@@ -203,21 +203,21 @@ def test_a_row_that_is_too_long_is_answered_with_a_longer_context(thinker, choic
 
 
 def test_one_branch_at_a_time_gives_the_same_with_fewer_reads_for_a_sure_model(thinker):
-    vocabulary = tokens.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
+    vocabulary = tokenizing.vocabulary(transformers.AutoTokenizer.from_pretrained(thinker))
     labels = [f"{number:03}" for number in range(300)]
     favourite = tuple(vocabulary.encode("123"))
 
     def answer(keeps_cache):
-        steps = labelling.Labeller(vocabulary, labels, None, None, keeps_cache).steps(
+        steps = labeller.Labeller(vocabulary, labels, None, None, keeps_cache).steps(
             Request(0, "", {"temperature": 0}), [5], continues_text=False
         )
         reads = 0
-        step = labelling.advance(0, steps)
-        while isinstance(step, labelling.Read):
+        step = labeller.advance(0, steps)
+        while isinstance(step, labeller.Read):
             reads += 1
             paths = [(*path, token) for path, tokens in step.branches.items() for token in tokens]
             logprobs = {path: -0.1 if path == favourite[: len(path)] else -16 for path in paths}
-            step = labelling.advance(0, steps, logprobs)
+            step = labeller.advance(0, steps, logprobs)
         return step["probabilities"], reads
 
     (whole, _), (pruned, reads) = answer(True), answer(False)
@@ -307,7 +307,7 @@ def test_labels_that_differ_only_in_a_leading_space_stay_apart():
 @pytest.mark.parametrize("limit", [{"top_k": 2}, {"top_p": 0.7}])
 def test_top_k_and_top_p_limit_the_labels_that_are_sampled(limit):
     options = ({"temperature": 1, "seed": seed} | limit for seed in range(100))
-    assert {labelling._pick([0.2, 0.5, 0.3], one) for one in options} == {1, 2}
+    assert {labeller._pick([0.2, 0.5, 0.3], one) for one in options} == {1, 2}
 
 
 @pytest.fixture
@@ -383,13 +383,13 @@ def test_a_vllm_server_gives_the_calculated_probabilities(
         )
 
         # An older vLLM ignores logprob_token_ids.
-        likeliest = server_labels.ServerLabeller._likeliest
+        likeliest = labels.ServerLabeller._likeliest
 
         def as_if_older(self, prompt, wanted):
             return likeliest(self, prompt, {} if "logprob_token_ids" in wanted else wanted)
 
-        monkeypatch.setattr(server_labels.ServerLabeller, "_likeliest", as_if_older)
-        monkeypatch.setattr(server_labels, "_TOP_LOGPROBS", 1)
+        monkeypatch.setattr(labels.ServerLabeller, "_likeliest", as_if_older)
+        monkeypatch.setattr(labels, "_TOP_LOGPROBS", 1)
         check_labels(
             answer_file(server=server.socket, choices=LABELS, thinking="off"), expected, "off"
         )

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardlab import ShardlabError
-from shardlab.batch.read import parquet_files
+from shardlab.batch.read.formats import parquet
 
 NAMES = [f"c{number}" for number in range(100_000)]
 TOP = "".join(
@@ -96,7 +96,7 @@ def test_a_stop_is_not_blamed_on_the_file(run, monkeypatch, name, is_wrapped, er
     save_sheet("")
     pq.write_table(pa.table({"prompt": ["hi"]}), "in.parquet")
     monkeypatch.setattr(openpyxl, "load_workbook", fail)
-    monkeypatch.setattr(parquet_files.Table, "batches", fail)
+    monkeypatch.setattr(parquet.Table, "batches", fail)
     assert run(source=name) == 1
     assert message in run.printed
     assert "readable" not in run.printed

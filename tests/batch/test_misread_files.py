@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab.batch.read import sheet_cells, text_files
+from shardlab.batch.read.formats import text_file, xlsx_cells
 
 QUALTRICS = (
     "StartDate,ResponseId,Q1\nStart Date,Response ID,And you?\n"
@@ -218,7 +218,7 @@ def test_merged_cells_and_number_formats_reach_the_prompt_but_not_other_columns(
     ],
 )
 def test_a_number_as_the_sheet_shows_it(value, number_format, text):
-    assert sheet_cells.shown(value, number_format) == text
+    assert xlsx_cells.shown(value, number_format) == text
 
 
 @given(
@@ -234,13 +234,13 @@ def test_a_json_array_is_read_in_pieces_of_any_size(tmp_path_factory, records, i
     path = tmp_path_factory.getbasetemp() / "array.json"
     path.write_text(json.dumps(records, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_files, "CHUNK_CHARACTERS", 7)
+        patch.setattr(text_file, "CHUNK_CHARACTERS", 7)
         assert [record for record, _ in batch.preview(path)] == records
 
 
 def test_an_array_on_one_line_may_be_longer_than_a_row(monkeypatch):
-    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
-    monkeypatch.setattr(text_files, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(text_file, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_file, "CHUNK_CHARACTERS", 50)
     Path("a.json").write_text(json.dumps([{"prompt": "a"}] * 100))
     assert prompts("a.json") == ["a"] * 100
     Path("a.json").write_text(json.dumps([{"prompt": "a" * 500}]))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import InputError, ShardlabError, batch, hardware, memory
-from shardlab.batch.engines import choice
+from shardlab.batch.engines import auto
 from shardlab.batch.engines import replicas as engines_replicas
 from shardlab.batch.request import answered
 from shardlab.hardware import Inventory
@@ -224,9 +224,9 @@ def test_transformers_takes_over_if_a_vllm_that_nobody_asked_for_does_not_start(
     Path("broken").touch()
     with pytest.raises(ShardlabError, match="No C compiler"):
         batch.run("in.txt", "out.jsonl", model="owner/model", engine="vllm")
-    monkeypatch.setattr(choice.Situation, "obstacle_to_vllm", lambda self: None)
-    monkeypatch.setattr(choice.Situation, "shape", memory.describe("Qwen3-8B"))
-    monkeypatch.setattr(choice.Situation, "seconds", lambda self, engine: engine != "vllm")
+    monkeypatch.setattr(auto.Situation, "obstacle_to_vllm", lambda self: None)
+    monkeypatch.setattr(auto.Situation, "shape", memory.describe("Qwen3-8B"))
+    monkeypatch.setattr(auto.Situation, "seconds", lambda self, engine: engine != "vllm")
     summary = batch.run("in.txt", "out.jsonl", model="owner/model", dtype="float32")
     assert responses() == {f"{OLD} transformers float32"}
     assert summary.methods.software == ("transformers 1.0",)

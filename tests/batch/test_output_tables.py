@@ -16,9 +16,9 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 from shardlab import InputError
-from shardlab.batch import limits
 from shardlab.batch.options import Options
 from shardlab.batch.read import input_file
+from shardlab.batch.read.formats import limits
 from shardlab.batch.write import output_columns, output_file
 from shardlab.batch.write.output_columns import Columns, Result
 

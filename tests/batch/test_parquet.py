@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardlab.batch.read import parquet_files
-from shardlab.batch.write import parquet_output
+from shardlab.batch.read.formats import parquet as reader
+from shardlab.batch.write import parquet as writer
 
 TABLE = pa.table(
     {
@@ -30,10 +30,10 @@ TABLE = pa.table(
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(parquet_files, "FEW_ROWS", 2)
-    monkeypatch.setattr(parquet_files, "ROWS_WITH_DICTIONARY", 2)
-    monkeypatch.setattr(parquet_output, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(parquet_output, "ROW_GROUP_BYTES", 100)
+    monkeypatch.setattr(reader, "FEW_ROWS", 2)
+    monkeypatch.setattr(reader, "ROWS_WITH_DICTIONARY", 2)
+    monkeypatch.setattr(writer, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(writer, "ROW_GROUP_BYTES", 100)
 
 
 @pytest.mark.parametrize(

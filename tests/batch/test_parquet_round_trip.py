@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from shardlab import batch
-from shardlab.batch.read import parquet_files
-from shardlab.batch.write import parquet_output
+from shardlab.batch.read.formats import parquet as reader
+from shardlab.batch.write import parquet as writer
 
 SELECTIONS = [{}, {"limit": 3}, {"pilot": 2}, {"limit": 2, "samples": 2, "temperature": 1}]
 WORDS = st.text("ab é\n=", max_size=3)
@@ -162,7 +162,7 @@ def test_row_groups_may_have_more_categories_together_than_their_type_counts(run
 
 
 def test_categories_keep_their_order_over_several_batches(run, monkeypatch):
-    monkeypatch.setattr(parquet_files, "ROWS_WITH_DICTIONARY", 2)
+    monkeypatch.setattr(reader, "ROWS_WITH_DICTIONARY", 2)
     sizes = pd.Categorical(list("LSLMS"), ["S", "M", "L", "XL"], ordered=True)
     pd.DataFrame({"prompt": "hi", "size": sizes}).to_parquet("in.parquet")
     assert run(source="in.parquet", output="out.parquet") == 0
@@ -202,7 +202,7 @@ def test_narrow_floats_have_their_shortest_form(run):
 def test_a_long_text_that_is_stored_once_is_not_held_for_all_its_rows(
     run, monkeypatch, store_schema
 ):
-    monkeypatch.setattr(parquet_output, "CHUNK_CHARACTERS", 2**20)
+    monkeypatch.setattr(writer, "CHUNK_CHARACTERS", 2**20)
     rows, size = 1000, 2**16
     long = pa.DictionaryArray.from_arrays([0] * rows, ["x" * size])
     table = pa.table({"prompt": ["hi"] + [""] * (rows - 1), "long": long})

@@ -2,8 +2,8 @@
 
 import pytest
 
-from shardlab.batch import pilot
 from shardlab.batch.progress.pace import Pace
+from shardlab.batch.report import pilot
 
 
 def report(gpus=1, label_mass=0.9):

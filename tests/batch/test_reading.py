@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from shardlab import InputError, batch
 from shardlab.batch.options import Options
-from shardlab.batch.read import input_file, text_files
+from shardlab.batch.read import input_file
+from shardlab.batch.read.formats import text_file
 
 PROMPTS = ["A café, really?", 'Say "hi";\nthen stop']
 CSV = 'id,prompt\n1,"A café, really?"\n2,"Say ""hi"";\nthen stop"\n'
@@ -127,7 +128,7 @@ def test_a_mistyped_name_gets_the_nearest(run):
 
 
 def test_an_endless_line_is_refused(run, monkeypatch):
-    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_file, "LONGEST_ROW", 100)
     Path("in.txt").write_text("a" * 200)
     assert run() == 2
     assert "line 1, is over" in run.printed

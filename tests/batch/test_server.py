@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from shardlab import batch
-from shardlab.batch.engines.server import server_engine
+from shardlab.batch.engines.server import client
 from shardlab.cli import main
 
 
@@ -131,7 +131,7 @@ def test_retry_after_is_obeyed(run, server, monkeypatch):
 
 def test_retry_after_may_be_a_date():
     reply = httpx.Response(503, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})
-    assert server_engine._asked_wait_s(reply) > 1e6
+    assert client._asked_wait_s(reply) > 1e6
 
 
 @pytest.mark.parametrize(

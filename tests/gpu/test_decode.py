@@ -183,7 +183,8 @@ def test_a_seed_gives_the_same_sample_as_on_the_cpu():
 @pytest.mark.parametrize("loop", ["ours", "generate"])
 def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, report):
     from shardlab.batch.engines.transformers import decode as transformers_decode
-    from shardlab.batch.engines.transformers import generate, transformers_engine
+    from shardlab.batch.engines.transformers import generate
+    from shardlab.batch.engines.transformers.engine import Engine
 
     if device == "cpu" and sys.platform != "linux":
         pytest.skip("only Linux limits a process's main memory")
@@ -196,7 +197,7 @@ def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, 
     live_before = gauges.live_bytes()
 
     notes = []
-    engine = transformers_engine.Engine(model, decode, 10**6, notes.append)
+    engine = Engine(model, decode, 10**6, notes.append)
     with gauges.only_more(192 * MIB, device):
         answers = list(engine.answers(rows))
     report.measured.append(

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardlab import InputError
-from shardlab.batch import endings
-from shardlab.batch.progress.identity import PROMPT_OPTIONS
+from shardlab.batch import validation
 from shardlab.memory import workloads
 from shardlab.plumbing import paths
 from shardlab.vllm import engine_options
 
 QUANTIZATIONS = {"transformers": ("nf4", "int8"), "vllm": ("fp8",)}
+# These only make the prompts. So if the prompts are the same, a resumed run may change these.
+PROMPT_OPTIONS = ("column", "template", "system", "system_column", "raw", "row_settings")
 MOST_CONCURRENCY = 1024
 MOST_CHOICES = 1000
 MOST_SAMPLES = 1000
@@ -201,7 +202,7 @@ class Options:
         if not self.json_schema:
             return None
         schema = _schema(self.json_schema)
-        endings.check_schema(schema)
+        validation.check_schema(schema)
         return schema
 
     def _given(self, names: Sequence[str]) -> list[str]:

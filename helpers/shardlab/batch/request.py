@@ -1,4 +1,4 @@
-"""What passes between a file and an engine."""
+"""What an engine gets and gives: a request, and an answer or an error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +6,12 @@ from typing import Any
 
 Answer = dict[str, Any]  # `row`, and either `error` or the fields that `answered` gives
 Record = dict[str, Any]  # one row of the input, by column
-Notify = Callable[[str], None]  # shows a note to the user
 OnReady = Callable[[dict[str, Any]], None]  # is told what an engine has loaded, for run.json
 
 MAX_ERROR_CHARACTERS = 600
 CUT_SHORT = "length"  # the finish_reason of an answer that reached its limit of tokens
 SKIPPED = "skipped"  # the finish_reason of a row with nothing to ask
 OVERFLOWED = "The model's numbers overflowed. Start again with: --dtype float32 --overwrite"
-
-
-class Corrected(str):
-    """A note on something in the input that release 6cb2f68 read wrongly."""
 
 
 @dataclass(frozen=True)

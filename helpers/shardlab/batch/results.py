@@ -2,19 +2,17 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
-from itertools import starmap
+from collections.abc import Iterator
 
-from shardlab.batch import methods, pilot
+from shardlab.batch.notes import Notify
 from shardlab.batch.progress import locks, pace
 from shardlab.batch.progress.saved_answers import Answers
-from shardlab.batch.request import Notify, skipped
-from shardlab.batch.summary import Summary
-from shardlab.batch.task import Task
+from shardlab.batch.report import methods, pilot
+from shardlab.batch.report.summary import Summary, count_result
+from shardlab.batch.request import skipped
+from shardlab.batch.task import Task, Wanted
 from shardlab.batch.write import output_file
 from shardlab.batch.write.output_columns import Columns, Result
-
-Wanted = Callable[[int, int | None], bool]  # is given a row's position, and its number
 
 _EXACT_SPELLING = (
     "These probabilities are from an earlier shardlab, which counted only the exact spelling of "
@@ -35,28 +33,13 @@ def _results(task: Task, saved: Answers, wanted: Wanted) -> Iterator[Result]:
 def _count(task: Task, saved: Answers, summary: Summary) -> None:
     sample = []
     for result in _results(task, saved, task.is_ours):
-        summary._count(result, task.prompts.has_empty_field(result.record))
+        count_result(summary, result, task.prompts.has_empty_field(result.record))
         if task.options.pilot:
             sample.append(result.answer | {"reasoning": None})
     if task.options.pilot:
-        paces = pace.in_folder(task.progress.folder)
+        paces = pace.latest_paces(task.progress.folder)
         whole_rows = task.rows.asks.count(True, 0, task.limited_rows) * task.samples
         summary.pilot = pilot.of(sample, whole_rows, next(iter(paces), None), task.options.labels)
-
-
-def _lines(task: Task, wanted: Wanted) -> Iterator[bytes]:
-    rows = enumerate(task.numbered())
-    return (line for position, (row, line) in rows if wanted(position, row))
-
-
-def _row_count(task: Task, wanted: Wanted) -> int:
-    return task.samples * sum(starmap(wanted, enumerate(task.row_numbers())))
-
-
-def check_room(task: Task) -> None:
-    """Refuse, before any work, an output whose format cannot hold the input's rows."""
-    output_file.check_rows(task.progress.output, _row_count(task, task.covers))
-    output_file.check_cells(task.progress.output, _lines(task, task.covers))
 
 
 def _with_a_result(task: Task, saved: Answers, earlier_rows: int) -> Wanted:
@@ -76,7 +59,7 @@ def _rows_to_write(task: Task, saved: Answers) -> Wanted:
     if earlier_rows is None:
         is_whole = task.all_are_tried(saved, whole_file=True)
         earlier_rows = len(task.rows.asks) * task.samples if is_whole else 0
-    if earlier_rows > _row_count(task, task.covers):
+    if earlier_rows > task.output_rows(task.covers):
         return _with_a_result(task, saved, earlier_rows)
     return task.covers
 
@@ -96,7 +79,7 @@ def _write(task: Task, saved: Answers, summary: Summary, notify: Notify) -> None
     columns = _columns(task, saved)
     output = task.progress.output
     wanted = _rows_to_write(task, saved)
-    rows = _row_count(task, wanted)
+    rows = task.output_rows(wanted)
     partial = task.progress.folder / "output.partial"
     try:
         results = functools.partial(_results, task, saved, wanted)
@@ -108,7 +91,7 @@ def _write(task: Task, saved: Answers, summary: Summary, notify: Notify) -> None
         partial.unlink(missing_ok=True)
     summary.written = True
     summary.written_rows = rows
-    summary._kept_further_rows = wanted != task.covers
+    summary.kept_further_rows = wanted != task.covers
 
 
 def finish(task: Task, summary: Summary, notify: Notify) -> None:

@@ -1,28 +1,35 @@
 """A file with its options: which rows a run covers, and what is still to do for each."""
 
 import enum
+import errno
 import functools
 import heapq
 import json
 import random
 from collections import Counter
-from collections.abc import Iterator
-from itertools import count, islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, islice, starmap
 from pathlib import Path
 
-from shardlab.batch import earlier_releases
+from shardlab import InputError, ShardlabError
+from shardlab.batch.notes import Notify
 from shardlab.batch.options import Options
-from shardlab.batch.progress import identity
-from shardlab.batch.progress.identity import Identity
-from shardlab.batch.progress.progress_folder import Progress
+from shardlab.batch.progress import earlier_releases, run_identity
+from shardlab.batch.progress.folder import Progress
+from shardlab.batch.progress.run_identity import Identity
 from shardlab.batch.progress.saved_answers import Answers, State
-from shardlab.batch.read import columns
+from shardlab.batch.read import columns, input_file
 from shardlab.batch.read.input_file import Input
 from shardlab.batch.read.prompts import Prompts
-from shardlab.batch.read.row_digests import Rows
-from shardlab.batch.request import Notify, Record
+from shardlab.batch.read.rows import Rows
+from shardlab.batch.request import Record
+from shardlab.batch.write import output_file
+
+Wanted = Callable[[int, int | None], bool]  # is given a row's position, and its number
 
 _LEAST_THINKING_TOKENS = 1024
+_NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ToDo(enum.Enum):
@@ -98,7 +105,7 @@ class Task:
         }
         given = {name: value for name, value in added.items() if value}
         of_rows = {"prompts": self.rows.digest}
-        return identity.as_stored(
+        return run_identity.as_stored(
             of_rows | of_engine | options.of_prompts | options.sampling() | given
         )
 
@@ -112,8 +119,8 @@ class Task:
             return {}
         if not (self.options.shard or self.progress.has_answer_files()):
             return {}
-        differing = identity.differing(earlier, self.identity({}))
-        return earlier if set(differing) <= {"max_tokens", *identity.OF_THE_ENGINE} else {}
+        differing = run_identity.differing(earlier, self.identity({}))
+        return earlier if set(differing) <= {"max_tokens", *run_identity.OF_THE_ENGINE} else {}
 
     # The rows
 
@@ -155,6 +162,10 @@ class Task:
         if self.options.pilot:
             return iter(sorted(self._pilot_rows))
         return self._asking_rows(self.limited_rows)
+
+    def output_rows(self, wanted: Wanted) -> int:
+        """How many rows an output with the wanted rows has. Each sample is one."""
+        return self.samples * sum(starmap(wanted, enumerate(self.row_numbers())))
 
     def numbers(self, row: int) -> range:
         return range(row * self.samples, (row + 1) * self.samples)
@@ -199,3 +210,35 @@ class Task:
 def _as_text(numbers: list[int]) -> str:
     """A list would take a line of run.json for each number."""
     return " ".join(map(str, numbers))
+
+
+def _check_room(task: Task) -> None:
+    """Refuse, before any work, an output whose format cannot hold the input's rows."""
+    rows = enumerate(task.numbered())
+    lines = (line for position, (row, line) in rows if task.covers(position, row))
+    output_file.check_rows(task.progress.output, task.output_rows(task.covers))
+    output_file.check_cells(task.progress.output, lines)
+
+
+@contextmanager
+def open_task(path: Path, output: Path, options: Options, notify: Notify) -> Iterator[Task]:
+    """The task, with its input read. A fault of the disk within it becomes a message."""
+    try:
+        output_file.check(output, path)
+        if not options.overwrite:
+            Progress(output).check_output()
+        with input_file.read(path, options, notify) as source:
+            task = Task(source, output, options, notify)
+            _check_room(task)
+            yield task
+    except OSError as error:
+        if error.errno in _NO_SPACE_ERRORS:
+            raise ShardlabError(
+                f"No room to write, beside {output} or in TMPDIR ({error.strerror}). "
+                "The answers so far are kept: make room, and run the same command."
+            ) from error
+        if error.filename is None:
+            raise
+        raise InputError(
+            f"Cannot use {error.filename}: {error.strerror}. Choose a place you can write to."
+        ) from error

@@ -20,7 +20,7 @@ def submit(
     from shardlab.batch.job import submission
     from shardlab.cluster.job_progress import next_steps
 
-    with submission.prepare(source, output, **options) as prepared:
+    with submission.open_job(source, output, **options) as prepared:
         if not dry_run and prepared.rows()[1] == 0:
             summary = prepared.finish_here()
             print(f"No row is left to do, so nothing was submitted.\n{summary}")

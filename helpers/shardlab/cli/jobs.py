@@ -109,12 +109,12 @@ def _serve(
 
 
 def _status(job: str | None) -> None:
-    from shardlab.batch.job import job_status
+    from shardlab.batch.job import status
     from shardlab.cluster import servers
     from shardlab.cluster.job_progress import ending
 
     reports = [servers.report(server) for server in servers.running() if job in (None, server.id)]
-    for batch, queued in job_status.active():
+    for batch, queued in status.active():
         if job in (None, batch.id):
             reports.append(batch.report(queued.tasks))
     if reports:
@@ -122,7 +122,7 @@ def _status(job: str | None) -> None:
         return
     ended = [
         batch
-        for batch in job_status.submitted()
+        for batch in status.submitted()
         if job in (None, batch.id) and Path(batch.folder).is_dir()  # or nothing is left to report
     ]
     if ended:
@@ -137,10 +137,10 @@ def _status(job: str | None) -> None:
 
 
 def _stop(job: str | None, everything: bool) -> None:
-    from shardlab.batch.job import job_status
+    from shardlab.batch.job import status
     from shardlab.cluster import servers
 
-    batches = {batch.id: queued for batch, queued in job_status.active()}
+    batches = {batch.id: queued for batch, queued in status.active()}
     if job in batches:
         batches.pop(job).cancel()
         print(f"Job {job} is cancelled. Its answers are kept, and the same command continues.")

@@ -6,16 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from shardlab import InputError, ShardlabError, hardware, hub, models
-from shardlab.batch import claim
-from shardlab.batch.engines import choice as engines_choice
-from shardlab.batch.engines import layout
-from shardlab.batch.engines import replicas as engines_replicas
-from shardlab.batch.engines.server import served, server_engine
+from shardlab.batch import resuming
+from shardlab.batch.engines import auto, layout, replicas
+from shardlab.batch.engines.server import client, served_model
+from shardlab.batch.notes import Notify
 from shardlab.batch.options import Options
-from shardlab.batch.progress import model_digest
-from shardlab.batch.progress.identity import START_AGAIN, Identity
+from shardlab.batch.progress import run_identity
 from shardlab.batch.progress.pace import Meter
-from shardlab.batch.request import Answer, Notify, Request
+from shardlab.batch.progress.run_identity import START_AGAIN, Identity
+from shardlab.batch.request import Answer, Request
 from shardlab.batch.task import Task
 from shardlab.endpoint import Endpoint
 from shardlab.memory import text
@@ -52,18 +51,18 @@ def _on_server(task: Task, endpoint: Endpoint, notify: Notify) -> Engine:
     options = task.options
     model = str(options.model or endpoint.model())
     job = os.environ
-    identity = served.identity(model, job.get(served.JOB_PRECISION, ""))
+    identity = served_model.identity(model, job.get(served_model.JOB_PRECISION, ""))
     with suppress(ShardlabError):  # A finished run needs no server. Any other asks again.
-        identity |= served.facts(endpoint, model)
+        identity |= served_model.facts(endpoint, model)
     _check_served_revision(options.revision, identity, endpoint)
 
     def check_model() -> None:
         stored = task.progress.identity()
         # A job serves what it was submitted with. Any other server must show what earlier ones did.
         shown = [name for name in ("root", "revision") if stored.get(name) and "root" in stored]
-        must_show = [] if served.JOB_GPUS in job else shown
+        must_show = [] if served_model.JOB_GPUS in job else shown
         try:
-            facts = served.facts(endpoint, model, must_list=bool(must_show))
+            facts = served_model.facts(endpoint, model, must_list=bool(must_show))
         except ShardlabError:
             if must_show:
                 raise
@@ -74,13 +73,13 @@ def _on_server(task: Task, endpoint: Endpoint, notify: Notify) -> Engine:
                 "not show that it serves the same model and revision. Serve it as before; vLLM "
                 f"shows a revision only with HF_HUB_OFFLINE=1. {START_AGAIN}"
             )
-        claim.record(task, facts, notify)
+        resuming.record(task, facts, notify)
 
     def answers(
         requests: Iterator[Request], rows: int, meter: Meter
     ) -> Generator[Answer, None, None]:
-        gpus = int(job[served.JOB_GPUS]) if served.JOB_GPUS in job else None
-        meter.engine_is_ready(gpus, earlier_s=float(job.get(served.JOB_START_S, 0)))
+        gpus = int(job[served_model.JOB_GPUS]) if served_model.JOB_GPUS in job else None
+        meter.engine_is_ready(gpus, earlier_s=float(job.get(served_model.JOB_START_S, 0)))
         run = task.progress.identity()
         if "sampling_defaults" not in run:
             notify(
@@ -88,8 +87,8 @@ def _on_server(task: Task, endpoint: Endpoint, notify: Notify) -> Engine:
                 "as the checkpoint's top_k. It continues with them. To start again without them, "
                 "add --overwrite."
             )
-        server = server_engine.Server(endpoint, model, check_model)
-        return server_engine.answers(server, requests, options, run, notify)
+        server = client.Server(endpoint, model, check_model)
+        return client.answers(server, requests, options, run, notify)
 
     return Engine(identity, answers)
 
@@ -127,14 +126,14 @@ def _on_this_machine(task: Task, notify: Notify, engine: str | None) -> Engine:
     begun = task.begun()
     model = _fetched(task.options, begun)
     assert model.folder
-    digest = model_digest.of(model.folder)
+    digest = run_identity.model_digest(model.folder)
     options = replace(task.options, engine=engine or task.options.engine)
     is_continued = begun.get("model") == digest
     if is_continued and options.dtype == begun["dtype"] == "auto":  # this may be another device
         options = replace(options, dtype=begun.get("number_type", "auto"))
-    needs = engines_choice.needs_of(task)
-    situation = engines_choice.Situation(options, model, needs, hardware.machine)
-    choice = engines_choice.choose(situation, begun["engine"] if is_continued else None)
+    needs = auto.needs_of(task)
+    situation = auto.Situation(options, model, needs, hardware.machine)
+    choice = auto.choose(situation, begun["engine"] if is_continued else None)
 
     def answers(
         requests: Iterator[Request], rows: int, meter: Meter
@@ -148,12 +147,12 @@ def _on_this_machine(task: Task, notify: Notify, engine: str | None) -> Engine:
 
         def on_ready(facts: Identity) -> None:
             meter.engine_is_ready(gpus)
-            claim.record(task, facts, notify)
+            resuming.record(task, facts, notify)
 
         is_exact = task.progress.identity().get("label_spellings") != "usual"
-        replicas = [replace(replica, exact_spelling=is_exact) for replica in placement.replicas]
+        copies = [replace(replica, exact_spelling=is_exact) for replica in placement.replicas]
         log = task.progress.folder / f"{task.shard_name}.log"
-        return engines_replicas.answers(replicas, requests, log, notify, on_ready)
+        return replicas.answers(copies, requests, log, notify, on_ready)
 
     identity = {
         "model": digest,

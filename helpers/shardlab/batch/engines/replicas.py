@@ -1,7 +1,7 @@
 """Sending requests to the replicas' processes in turn, and collecting their answers.
 
 Even a single replica gets a process. That process ends with its caller, even a killed one, so
-the GPUs are free for the next attempt. `_worker` is the other end of the pipes.
+the GPUs are free for the next attempt. worker.py is the other end of the pipes.
 """
 
 import dataclasses
@@ -20,7 +20,8 @@ from typing import IO, Any, cast
 
 from shardlab import InputError, ShardlabError, hardware
 from shardlab.batch.engines.layout import Replica
-from shardlab.batch.request import Answer, Notify, OnReady, Request
+from shardlab.batch.notes import Notify
+from shardlab.batch.request import Answer, OnReady, Request
 from shardlab.plumbing import lifeline
 from shardlab.plumbing.paths import private_folder
 from shardlab.serving import failure

@@ -21,8 +21,8 @@ from shardlab.batch.request import Request, one_line
 _ENGINE_CORE_ERROR = re.compile("Engine ?[Cc]ore")
 
 _ENGINES = {
-    "transformers": "shardlab.batch.engines.transformers.transformers_engine",
-    "vllm": "shardlab.batch.engines.vllm_engine",
+    "transformers": "shardlab.batch.engines.transformers.engine",
+    "vllm": "shardlab.batch.engines.vllm",
 }
 
 

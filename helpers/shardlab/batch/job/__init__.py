@@ -1,1 +1,1 @@
-"""--site: a batch as a Slurm job."""
+"""--site: a batch as a Slurm job. submission.py makes the job, and status.py follows it."""

@@ -14,20 +14,18 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from shardlab import batch
-from shardlab.batch import claim, engines, pilot, results
-from shardlab.batch.engines import choice
-from shardlab.batch.engines.server import served
-from shardlab.batch.job import job_checks, job_status
+from shardlab.batch import engines, results, resuming
+from shardlab.batch.engines import auto
+from shardlab.batch.engines.server import served_model
+from shardlab.batch.job import checks, status
+from shardlab.batch.notes import Notify, notifier
 from shardlab.batch.options import MOST_CONCURRENCY, Options
-from shardlab.batch.progress.identity import Identity
-from shardlab.batch.progress.pace import in_folder
-from shardlab.batch.request import Notify
-from shardlab.batch.summary import Summary
-from shardlab.batch.task import Task
-from shardlab.cluster import launch as cluster_launch
+from shardlab.batch.progress.pace import duration_text, gpu_hours_text, latest_paces
+from shardlab.batch.progress.run_identity import Identity
+from shardlab.batch.report.summary import Summary
+from shardlab.batch.task import Task, open_task
 from shardlab.cluster import scripts, submitting
-from shardlab.cluster.launch import Launch
+from shardlab.cluster.launch import Launch, prepare
 from shardlab.cluster.scripts import Client
 from shardlab.memory.load import Load
 from shardlab.plumbing.paths import user_path
@@ -39,7 +37,7 @@ CONTEXT_STEP = 1024
 PILOT_ROWS = 500
 # The client in the job gets every other option.
 _NOT_FOR_THE_CLIENT = (
-    *job_checks.OPTIONS_OF_THE_SERVER,
+    *checks.OPTIONS_OF_THE_SERVER,
     "engine",
     "batch_tokens",
     "trust_remote_code",
@@ -58,7 +56,7 @@ def _longest_request(task: Task) -> int | None:
 
 def _load(task: Task, array: int | None) -> Load:
     """That of one job for the whole file, so that a pilot runs in the same layout."""
-    work = choice.needs_of(task).whole
+    work = auto.needs_of(task).whole
     return Load(
         input_tokens=max(1, round(work.prompt_tokens / work.rows)),
         output_tokens=max(1, round(work.new_tokens / work.rows)),
@@ -94,10 +92,10 @@ class Job:
     def _identity(self) -> Identity:
         """What is known before the job. Its client adds what the server has really loaded."""
         launch = self.launch
-        identity = served.identity(launch.model, self._precision)
-        identity["server_flags"] = job_checks.flags_that_change_answers(launch)
+        identity = served_model.identity(launch.model, self._precision)
+        identity["server_flags"] = checks.flags_that_change_answers(launch)
         if Path(launch.model).is_absolute():
-            identity |= served.facts_of_root(os.path.realpath(launch.model))
+            identity |= served_model.facts_of_root(os.path.realpath(launch.model))
         if launch.revision:
             identity["revision_asked"] = launch.revision
             # Only the job can find out which commit a name means, so another name is refused here.
@@ -130,13 +128,13 @@ class Job:
     def script(self, launch: Launch | None = None) -> str:
         variables = {name: os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", "PYTHONPATH")}
         client = Client(
-            name=job_status.JOB_NAME,
+            name=status.JOB_NAME,
             program=(sys.executable, "-P", "-m", "shardlab"),
             arguments=self._arguments(),
-            variables=variables | {served.JOB_PRECISION: self._precision},
-            gpus_variable=served.JOB_GPUS,
-            start_variable=served.JOB_START_S,
-            fact_variables=served.JOB_FACTS,
+            variables=variables | {served_model.JOB_PRECISION: self._precision},
+            gpus_variable=served_model.JOB_GPUS,
+            start_variable=served_model.JOB_START_S,
+            fact_variables=served_model.JOB_FACTS,
         )
         launch = launch or self.launch
         # In a container, the server would name a folder by its real path.
@@ -144,7 +142,7 @@ class Job:
         return scripts.client_script(named, client, self.array)
 
     def _continues(self) -> bool:
-        return claim.would_continue(self.task, self._identity)
+        return resuming.would_continue(self.task, self._identity)
 
     def rows(self) -> tuple[int, int]:
         """How many rows the job covers, and how many of those are left to do."""
@@ -171,14 +169,14 @@ class Job:
         return (
             f"The layout is for rows of about {load.input_tokens:,} tokens in and "
             f"{load.output_tokens:,} out. At those lengths, the whole file takes about "
-            f"{pilot.duration(seconds)}, without the start-up."
+            f"{duration_text(seconds)}, without the start-up."
             f"{self._warning_if_over_limit(seconds)} "
         )
 
     def _estimate(self, left: int) -> str:
         if self.task.options.pilot:
             return "The job ends when they are done, and its log has the pilot's report."
-        paces = in_folder(self.task.progress.folder)
+        paces = latest_paces(self.task.progress.folder)
         gpus = self.launch.layout.gpus
         pace = max(
             (one for one in paces if one.gpus == gpus), key=lambda one: one.asked, default=None
@@ -189,9 +187,9 @@ class Job:
             return ""
         tasks = self.array or 1
         each_s = pace.start_s + left / pace.rows_per_s / tasks
-        text = f"At the measured speed, they take about {pilot.duration(each_s)}"
+        text = f"At the measured speed, they take about {duration_text(each_s)}"
         if not self.launch.site.practice:
-            text += f" and {pilot.gpu_hours_text(tasks * gpus * each_s / 3600)}"
+            text += f" and {gpu_hours_text(tasks * gpus * each_s / 3600)}"
         text += ", with the start-up."
         return text + self._warning_if_over_limit(each_s)
 
@@ -199,7 +197,7 @@ class Job:
         total, left = self.rows()
         lines = [self.launch.model, str(self.launch)]
         if self.array and not self.launch.site.practice:
-            gpu_hours = pilot.gpu_hours_text(self.array * self.launch.gpu_hours)
+            gpu_hours = gpu_hours_text(self.array * self.launch.gpu_hours)
             lines.append(f"The array has {self.array} such jobs: at most {gpu_hours} in all.")
         unit = "samples" if self.task.samples > 1 else "rows"
         lines.append(f"{left:,} of {total:,} {unit} are to do. {self._estimate(left)}")
@@ -208,33 +206,33 @@ class Job:
     def finish_here(self) -> Summary:
         """With no row left, the output needs no job."""
         summary = Summary(self.task.progress.output)
-        with claim.claimed(self.task, self._identity):
+        with resuming.claimed(self.task, self._identity):
             results.finish(self.task, summary, self.notify)
         summary.resumed = summary.answered
         return summary
 
-    def submit(self, force: bool) -> job_status.Submitted:
+    def submit(self, force: bool) -> status.Submitted:
         output = self.task.progress.output.absolute()
-        job_status.refuse_second_job(output)
+        status.refuse_second_job(output)
         text, env = submitting.checked_script(self.launch, force, self.script)
-        with claim.claimed(self.task, self._identity):
+        with resuming.claimed(self.task, self._identity):
             total, left = self.rows()
         job = submitting.submit_script(text, self.launch.site, env, "batch")
-        return job_status.remember(job, output, self.array, total, left)
+        return status.remember(job, output, self.array, total, left)
 
 
 @contextmanager
-def prepare(
+def open_job(
     source: str, output: str, site: str, array: int | None = None, **given: Any
 ) -> Iterator[Job]:
     """`given` has the options of `shardlab batch`, and those that it shares with `serve`."""
     names = {field.name for field in fields(Options)}
     of_batch = {name: value for name, value in given.items() if name in names}
-    options = job_checks.checked(of_batch, array)
+    options = checks.checked(of_batch, array)
     of_server = {
         name: value
         for name, value in given.items()
-        if name not in names or name in job_checks.OPTIONS_OF_THE_SERVER
+        if name not in names or name in checks.OPTIONS_OF_THE_SERVER
     }
     flags = list(of_server.pop("flags", ()))
     if options.trust_remote_code:
@@ -242,21 +240,21 @@ def prepare(
     if options.batch_tokens:
         flags += ["--max-num-batched-tokens", str(options.batch_tokens)]
 
-    notify = batch.notifier(options.quiet)
-    with batch.opened(user_path(source), user_path(output), options, notify) as task:
-        job_checks.check_stop_texts(task)
+    notify = notifier(options.quiet)
+    with open_task(user_path(source), user_path(output), options, notify) as task:
+        checks.check_stop_texts(task)
         begun = task.begun()
         of_server |= {
-            "flags": [*flags, *job_checks.flags_for_sampling(flags, begun)],
+            "flags": [*flags, *checks.flags_for_sampling(flags, begun)],
             "longest_request": _longest_request(task),
             "load": _load(task, array),
             "commits": engines.commits_of(str(options.model), begun),
         }
-        launch = cluster_launch.prepare(str(options.model), site, **of_server)
-        job_checks.check_against_model(options, launch)
+        launch = prepare(str(options.model), site, **of_server)
+        checks.check_against_model(options, launch)
         notes = [
             *launch.notes,
-            *job_checks.notes(options, launch),
-            *job_checks.note_on_replicas(launch, site, of_server),
+            *checks.notes(options, launch),
+            *checks.note_on_replicas(launch, site, of_server),
         ]
         yield Job(task, replace(launch, notes=tuple(notes)), array, notify)

@@ -1,1 +1,1 @@
-"""--choices: the probability of each label, for every engine."""
+"""--choices: the probability of each label, for every engine. labeller.py has the steps."""

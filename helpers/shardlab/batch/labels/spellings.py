@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardlab import InputError
-from shardlab.batch.vocabulary import Vocabulary
+from shardlab.batch.tokenizing import Vocabulary
 
 Path = tuple[int, ...]  # the first tokens of an answer
 

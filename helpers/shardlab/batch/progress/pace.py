@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from shardlab.plumbing.units import with_unit
+
 WRITE_EVERY_S = 2
 
 
@@ -29,7 +31,7 @@ class Pace:
         return self.asked / self.work_s if self.work_s else 0
 
 
-def in_folder(folder: Path) -> list[Pace]:
+def latest_paces(folder: Path) -> list[Pace]:
     """Each shard's latest run that has asked the engine something, the newest first."""
     paces = {}
     for path in folder.glob("*.pace"):
@@ -74,3 +76,19 @@ class Meter:
         with suppress(OSError):  # on a full disk, the answers' own error is the one to report
             partial.write_text(json.dumps(asdict(self.pace)))
             partial.replace(self._path)
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:,.1f} hours"
+
+
+def gpu_hours_text(gpu_hours: float) -> str:
+    if gpu_hours >= 10:
+        return f"{gpu_hours:,.0f} GPU-hours"
+    if 0 < gpu_hours < 0.001:
+        return "under 0.001 GPU-hours"
+    return with_unit(f"{gpu_hours:.2g}", "GPU-hours")

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from shardlab.batch import endings, thinking
-from shardlab.batch.progress.identity import READER, Identity
+from shardlab.batch import thinking, validation
+from shardlab.batch.progress.run_identity import READER, Identity
 from shardlab.batch.request import CUT_SHORT, SKIPPED, Answer
 
 SYNC_EVERY_S = 5
@@ -90,7 +90,7 @@ class Answers:
             return answer
         if "max_tokens" not in answer and "response" in answer:
             answer = thinking.separated(answer)  # release 6cb2f68 left the thinking in the text
-        return endings.judged(answer, self._response_format)
+        return validation.judged(answer, self._response_format)
 
     def _add_to_index(self, line: bytes, file_number: int, offset: int) -> None:
         """A line that a crash has cut short is left out, so that its row is done again."""

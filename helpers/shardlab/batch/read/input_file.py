@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO
 
 from shardlab import InputError, ShardlabError
-from shardlab.batch import limits
+from shardlab.batch.notes import Corrected, Notify
 from shardlab.batch.options import Options
-from shardlab.batch.read import csv_files, header, json_files, plain_text, r_tables
-from shardlab.batch.read.text_files import Text, open_text
-from shardlab.batch.read.typed_text import TypedColumns
-from shardlab.batch.request import Corrected, Notify, Record
+from shardlab.batch.read.formats import csv, jsonl, limits, plain_text, r_tables, table_header
+from shardlab.batch.read.formats.text_file import Text, open_text
+from shardlab.batch.read.formats.typed_text import TypedColumns
+from shardlab.batch.request import Record
 from shardlab.plumbing.suggestions import suggestion
 
 FORMATS = ("jsonl", "csv", "xlsx", "parquet", "lines", "paragraphs")
@@ -97,13 +97,13 @@ def _format_by_content(text: Text, options: Options, notify: Notify) -> str | No
         return "csv"
     if r_tables.rows(text):
         return "csv"
-    table = csv_files.find_table(text, options)
+    table = csv.find_table(text, options)
     if table is None:
         return None
     header_number, header_cells = table.header
     if header_number > 1 or (len(header_cells) == 1 and options.template):
         return None
-    if table.dialect.skips_spaces and header.may_be_a_sentence(header_cells, options):
+    if table.dialect.skips_spaces and table_header.may_be_a_sentence(header_cells, options):
         notify(Corrected(f"{text.path.name}: its commas are taken as text, and not as separators."))
         return None
     return "csv"
@@ -130,18 +130,18 @@ def _records(
         if head.startswith(signature):
             raise InputError(f"{path} is {description}.")
     if head.startswith(_ZIP_SIGNATURE) or options.format == "xlsx":
-        from shardlab.batch.read import xlsx_files  # openpyxl is slow to import
+        from shardlab.batch.read.formats import xlsx  # openpyxl is slow to import
 
-        return typed.watch(xlsx_files.records(path, options, notify, as_reader_2))
+        return typed.watch(xlsx.records(path, options, notify, as_reader_2))
 
     text = open_text(path, options.encoding, notify)
     file_format = options.format or _FORMAT_BY_SUFFIX.get(path.suffix.lower())
     if file_format is None:
         file_format = _format_by_content(text, options, notify)
     if file_format == "jsonl":
-        return json_files.records(text, notify)
+        return jsonl.records(text, notify)
     if file_format == "csv":
-        return csv_files.records(text, options, notify, as_reader_2)
+        return csv.records(text, options, notify, as_reader_2)
     return plain_text.records(text, file_format, notify, as_reader_2)
 
 
@@ -215,18 +215,20 @@ def read(
 
     # The copies have no names, so even a killed run leaves nothing behind.
     with ExitStack() as stack:
-        parquet = None
+        parquet_copy = None
         typed = TypedColumns()
         records: Iterator[Record | None]
         if _is_parquet(path, options):
-            from shardlab.batch.read import parquet_files  # pyarrow is slow to import
+            from shardlab.batch.read.formats import parquet  # pyarrow is slow to import
 
-            parquet = stack.enter_context(tempfile.TemporaryFile())
+            parquet_copy = stack.enter_context(tempfile.TemporaryFile())
             with path.open("rb") as file:
-                shutil.copyfileobj(file, parquet)
-            records = typed.watch(parquet_files.records(path, parquet, options, note, as_reader_2))
+                shutil.copyfileobj(file, parquet_copy)
+            records = typed.watch(parquet.records(path, parquet_copy, options, note, as_reader_2))
         else:
             records = _records(path, options, note, typed, as_reader_2)
         with _memory_reported(path):
             source = _copied(path, records, stack.enter_context(tempfile.TemporaryFile()))
-        yield replace(source, corrections=corrections, parquet=parquet, typed_columns=typed.names)
+        yield replace(
+            source, corrections=corrections, parquet=parquet_copy, typed_columns=typed.names
+        )

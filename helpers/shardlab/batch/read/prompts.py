@@ -9,12 +9,13 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from shardlab import InputError
+from shardlab.batch.notes import Notify
 from shardlab.batch.options import Options
-from shardlab.batch.read import batch_line, chats, row_settings, templates
+from shardlab.batch.read import chats, openai_batch, row_settings, templates
 from shardlab.batch.read.columns import CERTAIN, LIKELY, key, listed
+from shardlab.batch.read.formats.table_rows import IMPORT_ID
 from shardlab.batch.read.input_file import Input
-from shardlab.batch.read.tables import IMPORT_ID
-from shardlab.batch.request import EmptyRow, Notify, Record, Request, RowError
+from shardlab.batch.request import EmptyRow, Record, Request, RowError
 from shardlab.models import thinking_marks
 from shardlab.plumbing.suggestions import suggestion
 
@@ -96,7 +97,7 @@ class Prompts:
         else:
             column, prompt = self._cell(record, self._prompt_columns)
             if column == "body" and isinstance(prompt, dict):
-                line = batch_line.parse(record, self._options, self._notify)
+                line = openai_batch.parse(record, self._options, self._notify)
                 prompt = line.prompt
                 is_raw = isinstance(prompt, str)
                 settings = line.settings

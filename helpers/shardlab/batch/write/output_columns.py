@@ -6,8 +6,9 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from shardlab.batch.limits import MAX_COLUMNS
-from shardlab.batch.request import Answer, Notify, Record
+from shardlab.batch.notes import Notify
+from shardlab.batch.read.formats.limits import MAX_COLUMNS
+from shardlab.batch.request import Answer, Record
 
 _ALWAYS = ("response", "error", "finish_reason", "prompt_tokens", "completion_tokens")
 _OWN = (*_ALWAYS, "reasoning", "sample")

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from shardlab import InputError
-from shardlab.batch import limits
-from shardlab.batch.progress.progress_folder import Progress
+from shardlab.batch.notes import Notify
+from shardlab.batch.progress.folder import Progress
+from shardlab.batch.read.formats import limits
 from shardlab.batch.read.input_file import Input
-from shardlab.batch.request import Notify
 from shardlab.batch.write import strict_json
 from shardlab.batch.write.output_columns import Columns, Result, Results
 from shardlab.plumbing import paths
@@ -79,12 +79,12 @@ def check_cells(output: Path, lines: Iterable[bytes]) -> None:
     """`lines` are the input's rows that the output will have, as JSON."""
     if output.suffix.lower() != _XLSX:
         return
-    from shardlab.batch.write import xlsx_output  # openpyxl is slow to import
+    from shardlab.batch.write import xlsx  # openpyxl is slow to import
 
     for line in lines:
         if len(line) > limits.SHEET_CELL_CHARACTERS:
             for name, value in json.loads(line).items():
-                if xlsx_output.is_too_long(value):
+                if xlsx.is_too_long(value):
                     raise _long_cell(output, f"A text in the input's column {name!r}")
 
 
@@ -126,7 +126,7 @@ def _write_jsonl(path: Path, columns: Columns, results: Iterable[Result]) -> Non
 def _write_xlsx(
     path: Path, output: Path, columns: Columns, results: Iterable[Result], source: Input
 ) -> None:
-    from shardlab.batch.write import xlsx_output  # openpyxl is slow to import
+    from shardlab.batch.write import xlsx  # openpyxl is slow to import
 
     def counted() -> Iterator[Result]:
         for rows, result in enumerate(results, start=1):
@@ -134,8 +134,8 @@ def _write_xlsx(
             yield result
 
     try:
-        xlsx_output.write(path, columns, counted(), source.typed_columns)
-    except xlsx_output.LongCell as error:
+        xlsx.write(path, columns, counted(), source.typed_columns)
+    except xlsx.LongCell as error:
         raise _long_cell(output, error) from None
 
 
@@ -149,9 +149,9 @@ def write(
     suffix = output.suffix.lower()
     apostrophes = 0
     if suffix == _PARQUET:
-        from shardlab.batch.write import parquet_output  # pyarrow is slow to import
+        from shardlab.batch.write import parquet  # pyarrow is slow to import
 
-        parquet_output.write(path, columns, results, source.parquet)
+        parquet.write(path, columns, results, source.parquet)
     elif suffix == _XLSX:
         _write_xlsx(path, output, columns, results(), source)
     elif suffix in _TABLE_SEPARATORS:

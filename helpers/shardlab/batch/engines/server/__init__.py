@@ -1,1 +1,1 @@
-"""The engine that asks a running server."""
+"""The engine that asks a running server. client.py sends the rows, and retries."""

@@ -1,4 +1,4 @@
-"""The KV cache of a group of rows, and the attention function with which `_decode` uses it."""
+"""The KV cache of a group of rows, and the attention function with which decode.py uses it."""
 
 from typing import Any
 

@@ -8,7 +8,7 @@ It differs from `generate` in four ways:
 3. A finished row leaves at once, and waiting rows join when half of the cache is free.
 4. The cache is written in place, and its KV heads are never copied out to the query heads.
 
-The model is transformers' own. Only its attention function is replaced, by that in `_attention`.
+The model is transformers' own. Only its attention function is replaced, by that in attention.py.
 """
 
 from collections import deque

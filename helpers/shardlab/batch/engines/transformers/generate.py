@@ -1,4 +1,4 @@
-"""For models that `_decode` does not suit: lesson 03's sorted batches through plain `generate`."""
+"""For models that decode.py does not suit: lesson 03's sorted batches through plain `generate`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from shardlab.batch.request import OVERFLOWED, Answer, Request, answered, failed
-from shardlab.batch.tokens import with_thinking_apart
+from shardlab.batch.tokenizing import with_thinking_apart
 
 OVERFLOW = -1  # in place of a token, where the logits are not finite
 MAX_TOKENS_PER_CHARACTER = 4  # A character has up to four bytes, and each may be a token.

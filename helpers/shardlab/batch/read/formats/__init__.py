@@ -1,0 +1,1 @@
+"""One reader for each format, and what the readers of tables share."""
