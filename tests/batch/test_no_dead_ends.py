@@ -105,7 +105,7 @@ def test_answers_can_be_had_after_their_edited_output_was_set_aside(run, server)
     assert run() == 0
     Path("out.jsonl").write_text("my notes")
     assert run("--overwrite") == 0
-    assert Path("out.jsonl.progress/previous-output").read_text() == "my notes"
+    assert Path("out.jsonl.progress/set-aside-1/out-edited.jsonl").read_text() == "my notes"
     assert run(output=re.search(r"with this output: (\S+)", run.printed)[1]) == 0
     assert run.responses == ["a"]
     assert len(server.seen) == 2

@@ -147,7 +147,7 @@ def test_a_file_that_we_did_not_write_is_never_replaced(run, server, command):
     assert run() == 2
     assert Path("out.jsonl").read_text() == "mine"
     assert run("--overwrite") == run() == 0
-    assert Path("out.jsonl.progress/previous-output").read_text() == "mine"
+    assert Path("out.jsonl.progress/set-aside-1/out.jsonl").read_text() == "mine"
     assert len(server.seen) == 60
     Path("out.jsonl").write_text("my notes")
     assert run() == 2

@@ -108,23 +108,12 @@ class Progress:
                 path.rename(kept.folder / path.name)
         if self.output.exists():  # Left in place, it would look like the new result.
             self.output.rename(kept_output)
-            self._point_to_previous(kept_output)
         if not generated:
             return f"The earlier files are now in {kept.output.parent}"
         where = f"The {generated:,} earlier answers are set aside in {kept.output.parent}"
         if not can_continue:
             return where
         return f"{where}\nTo get them as a file, run their command with this output: {kept.output}"
-
-    def _point_to_previous(self, kept_output: Path) -> None:
-        """Scripts for release 6cb2f68 look for the replaced output under this name."""
-        link = self.folder / "previous-output"
-        if link.is_symlink():
-            link.unlink()
-        elif link.exists():
-            link.rename(kept_output.with_name(link.name))
-        with suppress(OSError):  # some file systems have no links
-            link.symlink_to(kept_output.relative_to(self.folder))
 
     # The answers
 
