@@ -8,8 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from shardlab import batch, hardware
+from shardlab.batch.engines import replicas
 from shardlab.batch.engines.server import client
+from shardlab.batch.request import answered
 from shardlab.cli import main
+from shardlab.models import built_in
 from shardlab.plumbing.paths import private_folder
 
 
@@ -138,3 +142,58 @@ class BatchCommand:
 @pytest.fixture
 def run(server, capsys):
     return BatchCommand(server.server_address, capsys)
+
+
+class Launched(Exception):
+    """Stops a run where it would start its replicas, which are its argument."""
+
+
+@pytest.fixture
+def save_model(tmp_path, monkeypatch):
+    """Writes the config of a built-in model, with some changes, into the folder `model`."""
+    monkeypatch.chdir(tmp_path)
+    Path("model").mkdir()
+
+    def save(name, changes=None):
+        config = built_in.CONFIGS[built_in.lookup(name)] | (changes or {})
+        Path("model/config.json").write_text(json.dumps(config))
+
+    return save
+
+
+@pytest.fixture
+def launch(save_model, monkeypatch):
+    """Gives the replicas that `batch.run` starts on a machine, for the folder `model`."""
+
+    def stop(started, *_):
+        raise Launched(started)
+
+    def run(machine, rows=1, row=None, **options):
+        records = ({"prompt": f"{n} {'word ' * 100}"} | (row or {}) for n in range(rows))
+        Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
+        monkeypatch.setattr(hardware, "machine", lambda: machine)
+        monkeypatch.setattr(replicas, "answers", stop)
+        with pytest.raises(Launched) as launched:
+            batch.run("in.jsonl", "out.csv", model="./model", **options)
+        return launched.value.args[0]
+
+    return run
+
+
+@pytest.fixture
+def labelling_engine(save_model, monkeypatch):
+    """Gives the options of `batch.run` for a stand-in engine that labels each row `yes`."""
+    save_model("SmolLM2-135M-Instruct")
+    monkeypatch.setattr(hardware, "machine", lambda: hardware.Inventory(2, 16))
+
+    def options(label_mass):
+        shares = {"probabilities": {"yes": 0.75, "no": 0.25}, "label_mass": label_mass}
+
+        def answers(started, requests, *_):
+            for request in requests:
+                yield answered(request.row, "yes", "stop", 3, 1) | shares
+
+        monkeypatch.setattr(replicas, "answers", answers)
+        return {"model": "./model", "engine": "transformers", "choices": "yes,no"}
+
+    return options

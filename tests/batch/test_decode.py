@@ -8,8 +8,7 @@ import pytest
 import torch
 import transformers
 
-from shardlab.batch.engines.transformers import attention, engine, generate
-from shardlab.batch.engines.transformers import decode as transformers_decode
+from shardlab.batch.engines.transformers import attention, decode, engine, generate
 from shardlab.batch.engines.transformers.sampling import Row, choose
 from shardlab.batch.request import Request
 
@@ -75,14 +74,12 @@ def alone(model, row):
 
 @pytest.mark.parametrize("family", sorted(attention.SUITED))
 def test_each_suited_family_answers_as_generate_does(family, monkeypatch):
-    monkeypatch.setattr(transformers_decode, "PREFILL_WIDTH", 16)
+    monkeypatch.setattr(decode, "PREFILL_WIDTH", 16)
     model = tiny(family)
     assert attention.suits(model.config)
     for shared, budget in (((7, 8, 9), 10_000), ((), 90)):
         rows = make_rows(shared)
-        assert len(
-            list(transformers_decode.decode(with_our_attention(model), rows, budget))
-        ) == len(rows)
+        assert len(list(decode.decode(with_our_attention(model), rows, budget))) == len(rows)
         assert [row.generated for row in rows] == [alone(model, row) for row in rows]
         assert len({tuple(row.generated) for row in rows}) > 2
 
@@ -99,7 +96,7 @@ def test_a_model_spread_by_accelerate(tmp_path):
         offload_folder=tmp_path / "offload",
         attn_implementation=attention.ATTENTION,
     )
-    for row in transformers_decode.decode(spread, make_rows(), 10_000):
+    for row in decode.decode(spread, make_rows(), 10_000):
         assert row.generated == alone(model, row)
 
 
@@ -122,17 +119,15 @@ def test_the_cache_keeps_to_its_budget():
         held.append(sum(cache[0, :, 0, :, 0].numel() for cache in first_layers))
 
     model.register_forward_pre_hook(count_cached_tokens, with_kwargs=True)
-    list(transformers_decode.decode(model, make_rows(lengths=range(5, 60)), 300))
+    list(decode.decode(model, make_rows(lengths=range(5, 60)), 300))
     assert 150 < max(held) <= 300
 
 
-@pytest.mark.parametrize("decode", [transformers_decode.decode, generate.decode])
-def test_out_of_memory_shrinks_the_batch_and_fails_only_the_row_that_never_fits(decode):
+@pytest.mark.parametrize("loop", [decode.decode, generate.decode])
+def test_out_of_memory_shrinks_the_batch_and_fails_only_the_row_that_never_fits(loop):
     plain = tiny("llama")
     notes = []
-    model = (
-        with_our_attention(plain) if decode is transformers_decode.decode else copy.deepcopy(plain)
-    )
+    model = with_our_attention(plain) if loop is decode.decode else copy.deepcopy(plain)
 
     def small_gpu(_, inputs):
         if inputs[0].numel() > 50:
@@ -140,7 +135,7 @@ def test_out_of_memory_shrinks_the_batch_and_fails_only_the_row_that_never_fits(
 
     model.get_input_embeddings().register_forward_pre_hook(small_gpu)
     rows = make_rows()
-    answers = list(engine.Engine(model, decode, 10_000, notes.append).answers(rows))
+    answers = list(engine.Engine(model, loop, 10_000, notes.append).answers(rows))
     assert sorted(answer["row"] for answer in answers) == list(range(8))
     assert [answer["row"] for answer in answers if "error" in answer] == [7]
     assert [row.generated for row in rows[:7]] == [alone(plain, row) for row in rows[:7]]
@@ -151,7 +146,7 @@ def test_a_seeded_sample_does_not_depend_on_its_neighbours():
     model = tiny("llama")
     together = make_rows(temperature=1.5)
     apart = make_rows(temperature=1.5)
-    list(transformers_decode.decode(with_our_attention(model), together, 10_000))
+    list(decode.decode(with_our_attention(model), together, 10_000))
     list(generate.decode(model, apart, 1))
     samples = [row.generated for row in apart]
     assert [row.generated for row in together] == samples
@@ -174,13 +169,11 @@ def test_sampling_draws_in_proportion(options, shares):
     assert [drawn[token] / 4000 for token in range(3)] == pytest.approx(shares, abs=0.025)
 
 
-@pytest.mark.parametrize("decode", [transformers_decode.decode, generate.decode])
-def test_an_overflow_is_an_error_and_not_an_answer(decode):
-    model = (
-        with_our_attention(tiny("llama")) if decode is transformers_decode.decode else tiny("llama")
-    )
+@pytest.mark.parametrize("loop", [decode.decode, generate.decode])
+def test_an_overflow_is_an_error_and_not_an_answer(loop):
+    model = with_our_attention(tiny("llama")) if loop is decode.decode else tiny("llama")
     model.lm_head.weight.data[5] = torch.nan
-    first, second = decode(model, make_rows(lengths=[1, 2]), 99)
+    first, second = loop(model, make_rows(lengths=[1, 2]), 99)
     assert "overflowed" in first.answer()["error"]
     assert "overflowed" in second.answer()["error"]
 

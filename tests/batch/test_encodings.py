@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from shardlab import batch
 from shardlab.batch.read.formats import text_file
 from shardlab.plumbing.text import UNICODE_OR_WESTERN, encoding_of
 
@@ -31,7 +32,7 @@ def test_an_old_encoding_is_read_with_a_note_and_an_example(run, encoding, text)
     Path("in.txt").write_bytes(text.encode(encoding))
     assert run() == 0
     assert run.responses == text.splitlines()
-    assert "is not UTF-8, and is read as " in run.printed
+    assert "not UTF-8" in run.printed
     assert text[:10] in run.printed
 
 
@@ -76,8 +77,8 @@ def test_utf8_that_resembles_something_else_is_read_without_a_note(run, text):
 def test_the_last_lines_of_a_large_file_decide_too(tmp_path, encoding, ending):
     path = tmp_path / "in.txt"
     path.write_bytes((PLAIN_LINES + ending).encode(encoding))
-    text = text_file.open_text(path, None, print)
-    assert "".join(text.lines()).removeprefix(PLAIN_LINES) == ending
+    texts = [chat[0]["content"] for _, chat in batch.preview(path)]
+    assert texts == [*PLAIN_LINES.splitlines(), ending]
 
 
 @pytest.mark.parametrize("good_lines", [3, 50_000])

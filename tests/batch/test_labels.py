@@ -16,11 +16,10 @@ import transformers
 
 from shardlab import InputError, batch, hub, serving
 from shardlab.batch import tokenizing
-from shardlab.batch.engines.layout import Replica
-from shardlab.batch.engines.server import labels
+from shardlab.batch.engines import replicas
+from shardlab.batch.engines.server.labels import ServerLabeller
 from shardlab.batch.engines.transformers import attention, engine
-from shardlab.batch.labels import labeller
-from shardlab.batch.labels import spellings as labels_spellings
+from shardlab.batch.labels import labeller, spellings
 from shardlab.batch.options import Options
 from shardlab.batch.request import Request
 from shardlab.batch.tokenizing import Vocabulary
@@ -99,7 +98,7 @@ def thinker(tmp_path_factory):
     return folder
 
 
-def spellings(label):
+def spellings_of(label):
     cases = {label, label.lower(), label.capitalize(), label.title(), label.upper()}
     return [space + text for text in cases for space in ("", " ")]
 
@@ -109,7 +108,7 @@ def directly(folder, prompt_text, labels):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
     prompt = tokenizer.encode(prompt_text)
-    tokens = {text: tokenizer.encode(text) for label in labels for text in spellings(label)}
+    tokens = {text: tokenizer.encode(text) for label in labels for text in spellings_of(label)}
     starts_with = {}
     for text, own in tokens.items():
         with torch.no_grad():
@@ -122,7 +121,9 @@ def directly(folder, prompt_text, labels):
         for other, longer in tokens.items():
             if other != text and longer[: len(own)] == own:
                 exact[text] -= starts_with[other]
-    return {label: sum(map(exact.get, spellings(label))) / sum(exact.values()) for label in labels}
+    return {
+        label: sum(map(exact.get, spellings_of(label))) / sum(exact.values()) for label in labels
+    }
 
 
 @pytest.fixture(scope="module")
@@ -146,29 +147,40 @@ def check_labels(rows, expected, thinking):
     assert 0.2 < rows[0]["probabilities"]["yes indeed"] < rows[0]["probabilities"]["yes"]
 
 
-def in_this_process(folder, prompts=QUESTIONS, max_tokens=20, thinking=None, **settings):
-    options = {"max_tokens": max_tokens, "temperature": 0}
-    if thinking:
-        options["chat_template_kwargs"] = {"enable_thinking": thinking == "on"}
-    requests = (
-        Request(
-            row,
-            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt[0],
-            options,
-        )
-        for row, prompt in enumerate(prompts)
-    )
-    replica = Replica("transformers", str(folder), "float32", thinking=thinking, **settings)
-    return sorted(
-        engine.answers(replica, requests, print, print),
-        key=lambda answer: answer["row"],
-    )
+@pytest.fixture
+def answer_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("in.txt").write_text("\n".join(QUESTIONS))
+
+    def run(source="in.txt", **options):
+        batch.run(source, "out.jsonl", **{"max_new_tokens": 20, "overwrite": True} | options)
+        return [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+
+    return run
+
+
+@pytest.fixture
+def in_this_process(answer_file, monkeypatch):
+    """`batch.run` with the transformers engine, but without the seconds that a process takes."""
+
+    def answers(started, requests, log, notify, on_ready):
+        (replica,) = started
+        yield from engine.answers(replica, requests, notify, on_ready)
+
+    def run(folder, prompts=QUESTIONS, **options):
+        Path("in.json").write_text(json.dumps(prompts))
+        options |= {"model": folder, "engine": "transformers", "dtype": "float32"}
+        return answer_file("in.json", **options)
+
+    monkeypatch.setattr(replicas, "answers", answers)
+    return run
 
 
 @pytest.mark.parametrize("thinking", ["on", "off", None])
 @pytest.mark.parametrize("has_our_cache", [True, False])
 def test_transformers_gives_the_calculated_probabilities(
-    thinker, expected, thinking, has_our_cache, monkeypatch
+    in_this_process, thinker, expected, thinking, has_our_cache, monkeypatch
 ):
     if not has_our_cache:
         monkeypatch.setattr(attention, "SUITED", set())
@@ -176,16 +188,16 @@ def test_transformers_gives_the_calculated_probabilities(
     check_labels(rows, expected, thinking)
 
 
-@pytest.mark.parametrize("choices", [(), LABELS])
+@pytest.mark.parametrize("choices", [None, LABELS])
 @pytest.mark.parametrize("template", [TEMPLATE, TEMPLATE.split("{% if")[0] + "<think>\n"])
 def test_thinking_is_apart_whoever_opens_it_and_running_out_is_said(
-    thinker, tmp_path, template, choices
+    in_this_process, thinker, tmp_path, template, choices
 ):
     folder = shutil.copytree(thinker, tmp_path / "model")
     (folder / "chat_template.jinja").write_text(template + "{{ '' }}")
     first = in_this_process(folder, choices=choices)[0]
     assert (first["reasoning"], first["response"]) == ("0 is even", "yes")
-    first = in_this_process(folder, choices=choices, max_tokens=4)[0]
+    first = in_this_process(folder, choices=choices, max_new_tokens=4)[0]
     assert "response" not in first
     assert "still reasoning" in first["error"]
     assert first["reasoning"].startswith("0")
@@ -194,8 +206,10 @@ def test_thinking_is_apart_whoever_opens_it_and_running_out_is_said(
             in_this_process(folder, thinking="off")
 
 
-@pytest.mark.parametrize("choices", [(), LABELS])
-def test_a_row_that_is_too_long_is_answered_with_a_longer_context(thinker, choices):
+@pytest.mark.parametrize("choices", [None, LABELS])
+def test_a_row_that_is_too_long_is_answered_with_a_longer_context(
+    in_this_process, thinker, choices
+):
     (short,) = in_this_process(thinker, QUESTIONS[:1], choices=choices, max_model_len=24)
     assert "Raise --max-model-len" in short["error"]
     (longer,) = in_this_process(thinker, QUESTIONS[:1], choices=choices, max_model_len=64)
@@ -226,15 +240,14 @@ def test_one_branch_at_a_time_gives_the_same_with_fewer_reads_for_a_sure_model(t
 
 
 @pytest.mark.slow
-def test_a_real_model_with_a_chat_and_with_raw_text():
+def test_a_real_model_with_a_chat_and_with_raw_text(in_this_process):
     folder = hub.fetch(hub.SMALL_MODEL)
     labels = ["Paris", "Paris, France", "Parma", "The capital is Rome"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     chat = [{"role": "user", "content": "The capital of France? One word."}]
     text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-    of_chat, of_raw = in_this_process(
-        folder, [[chat], ["The capital of France is"]], choices=labels
-    )
+    (of_chat,) = in_this_process(folder, [{"messages": chat}], choices=labels)
+    (of_raw,) = in_this_process(folder, ["The capital of France is"], choices=labels, raw=True)
     assert of_chat["probabilities"] == pytest.approx(directly(folder, text, labels), abs=1e-4)
     assert of_raw["probabilities"] == pytest.approx(
         directly(folder, "The capital of France is", labels), abs=1e-4
@@ -260,7 +273,7 @@ YES_OR_NO = [
 
 
 @pytest.mark.slow
-def test_a_label_counts_its_usual_spellings_unless_the_list_tells_them_apart():
+def test_a_label_counts_its_usual_spellings_unless_the_list_tells_them_apart(in_this_process):
     folder = hub.fetch(hub.SMALL_MODEL)
     lower, capital, apart = (
         in_this_process(folder, YES_OR_NO, choices=labels)
@@ -289,7 +302,7 @@ def test_a_label_counts_its_usual_spellings_unless_the_list_tells_them_apart():
 def test_the_spellings_of_a_label(choices, expected):
     letters = Vocabulary(lambda text: list(map(ord, text)), None, None)
     labels = Options(model="m", choices=f"{choices},other").labels
-    label_of = labels_spellings.usual(letters, labels).label_of
+    label_of = spellings.usual(letters, labels).label_of
     found = {"".join(map(chr, path)) for path, label in label_of.items() if label == 0}
     assert found == expected | {f" {text}" for text in expected}
 
@@ -297,30 +310,20 @@ def test_the_spellings_of_a_label(choices, expected):
 def test_labels_that_differ_only_in_a_leading_space_stay_apart():
     letters = Vocabulary(lambda text: list(map(ord, text)), None, None)
     labels = Options(model="m", choices='a," a", b').labels
-    label_of = labels_spellings.usual(letters, labels).label_of
+    label_of = spellings.usual(letters, labels).label_of
     found = {"".join(map(chr, path)): labels[label] for path, label in label_of.items()}
     assert found == {"a": "a", "A": "a", " a": " a", " A": " a"} | dict.fromkeys(
         ["b", "B", " b", " B"], "b"
     )
 
 
-@pytest.mark.parametrize("limit", [{"top_k": 2}, {"top_p": 0.7}])
-def test_top_k_and_top_p_limit_the_labels_that_are_sampled(limit):
-    options = ({"temperature": 1, "seed": seed} | limit for seed in range(100))
-    assert {labeller._pick([0.2, 0.5, 0.3], one) for one in options} == {1, 2}
-
-
-@pytest.fixture
-def answer_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    Path("in.txt").write_text("\n".join(QUESTIONS))
-
-    def run(**options):
-        batch.run("in.txt", "out.jsonl", **{"max_new_tokens": 20, "overwrite": True} | options)
-        return [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
-
-    return run
+@pytest.mark.parametrize(("limit", "kept"), [({}, 3), ({"top_k": 2}, 2), ({"top_p": 0.65}, 2)])
+def test_top_k_and_top_p_limit_the_labels_that_are_sampled(in_this_process, thinker, limit, kept):
+    """For an odd digit, the model has learned three labels, with a half and two quarters."""
+    options = {"choices": ["not sure", "no", "not at all"], "thinking": "off", "temperature": 1}
+    rows = in_this_process(thinker, QUESTIONS[1:2], samples=60, **options, **limit)
+    shares = rows[0]["probabilities"]
+    assert {row["response"] for row in rows} == set(sorted(shares, key=shares.get)[-kept:])
 
 
 @pytest.mark.slow
@@ -383,13 +386,13 @@ def test_a_vllm_server_gives_the_calculated_probabilities(
         )
 
         # An older vLLM ignores logprob_token_ids.
-        likeliest = labels.ServerLabeller._likeliest
+        likeliest = ServerLabeller._likeliest
 
         def as_if_older(self, prompt, wanted):
             return likeliest(self, prompt, {} if "logprob_token_ids" in wanted else wanted)
 
-        monkeypatch.setattr(labels.ServerLabeller, "_likeliest", as_if_older)
-        monkeypatch.setattr(labels, "_TOP_LOGPROBS", 1)
+        monkeypatch.setattr(ServerLabeller, "_likeliest", as_if_older)
+        monkeypatch.setattr("shardlab.batch.engines.server.labels._TOP_LOGPROBS", 1)
         check_labels(
             answer_file(server=server.socket, choices=LABELS, thinking="off"), expected, "off"
         )

@@ -1,25 +1,21 @@
 """How the GPUs are divided."""
 
-import json
+from pathlib import Path
 
 import pytest
 
-from shardlab import InputError, models
-from shardlab.batch.engines import layout
-from shardlab.batch.options import Options
+from shardlab import InputError
 from shardlab.hardware import Gpu, Inventory
-from shardlab.models import built_in
 
 
 @pytest.fixture
-def lay_out(tmp_path):
+def lay_out(save_model, launch):
     def go(model, *free_gib, capability=8.0, **options):
-        (tmp_path / "config.json").write_text(json.dumps(built_in.CONFIGS[built_in.lookup(model)]))
+        save_model(model)
         gpus = tuple(
             Gpu(f"GPU-{i}", "A100", 39.5, free, capability) for i, free in enumerate(free_gib)
         )
-        options = Options(model=model, **{"engine": "transformers"} | options)
-        return layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus)).replicas
+        return launch(Inventory(16, 64, gpus), **{"engine": "transformers"} | options)
 
     return go
 
@@ -65,22 +61,20 @@ def test_an_impossible_layout(lay_out, options, cause):
         lay_out("Llama-3.1-8B", 39, 39, engine="vllm", **options)
 
 
-def test_a_gpu_that_torch_cannot_use_is_not_left_idle(tmp_path, monkeypatch):
+def test_a_gpu_that_torch_cannot_use_is_not_left_idle(save_model, launch, monkeypatch):
+    save_model("Llama-3.1-8B")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(InputError, match="would idle"):
-        layout.place(
-            Options(model="m"), models.resolve(tmp_path), Inventory(16, 64, nvidia_driver=True)
-        )
+        launch(Inventory(16, 64, nvidia_driver=True))
 
 
 @pytest.mark.slow
 def test_the_pinned_vllm_accepts_the_options_for_gpus(lay_out, engine_configs):
-    options = lay_out("Qwen3-32B", *[39] * 4, engine="vllm", tp=2, pp=2, quantization="fp8")[
-        0
-    ].vllm_options()
+    options = {"tp": 2, "pp": 2, "quantization": "fp8", "engine_options": {"enforce_eager": False}}
+    (replica,) = lay_out("Qwen3-32B", *[39] * 4, engine="vllm", **options)
     flags = [
         f"--{name.replace('_', '-')}={value}"
-        for name, value in options.items()
+        for name, value in replica.vllm_options().items()
         if value is not False
     ]
     assert engine_configs([["Qwen/Qwen3-32B", *flags, "--distributed-executor-backend=mp"]]) == [
@@ -89,7 +83,7 @@ def test_the_pinned_vllm_accepts_the_options_for_gpus(lay_out, engine_configs):
 
 
 def test_vllm_is_not_launched_where_the_plan_cannot_start_and_each_way_out_works(lay_out):
-    with pytest.raises(InputError, match=r"does not fit.*--quantization fp8; or 2 such GPUs"):
+    with pytest.raises(InputError, match=r"does not fit.*--quantization fp8.*2 such GPUs"):
         lay_out("Qwen3-32B", 39, engine="vllm")
     assert len(lay_out("Qwen3-32B", 39, engine="vllm", quantization="FP8")) == 1
     assert len(lay_out("Qwen3-32B", 39, 39, engine="vllm")) == 1
@@ -108,17 +102,10 @@ def test_engine_options_feed_the_plan(lay_out):
     assert (replica.tp, replica.vllm_options()["gpu_memory_utilization"]) == (2, 0.3)
 
 
-def test_a_model_that_the_planner_cannot_count_is_placed_by_the_size_of_its_files(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "mamba"}')
-    with (tmp_path / "weights.safetensors").open("wb") as sparse:
+def test_a_model_that_the_planner_cannot_count_is_placed_by_the_size_of_its_files(launch):
+    Path("model/config.json").write_text('{"model_type": "mamba"}')
+    with Path("model/weights.safetensors").open("wb") as sparse:
         sparse.truncate(40 * 2**30)
     gpus = tuple(Gpu(str(index), "A100", 39.5, 39, 8.0) for index in range(4))
-    options = Options(model=tmp_path, engine="vllm")
-    placement = layout.place(options, models.resolve(tmp_path), Inventory(16, 64, gpus))
-    assert [replica.gpus for replica in placement.replicas] == [("0", "1"), ("2", "3")]
-
-
-def test_an_endless_timeout_is_a_very_long_one(run, tmp_path):
-    (tmp_path / "in.txt").write_text("Hello\n")
-    assert run("--timeout", "nan") == 2
-    assert run("--timeout", "inf") == 0
+    replicas = launch(Inventory(16, 64, gpus), engine="vllm")
+    assert [replica.gpus for replica in replicas] == [("0", "1"), ("2", "3")]

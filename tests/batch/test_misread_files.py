@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab.batch.read.formats import text_file, xlsx_cells
+from shardlab.batch.read.formats import text_file
 
 QUALTRICS = (
     "StartDate,ResponseId,Q1\nStart Date,Response ID,And you?\n"
@@ -217,8 +217,18 @@ def test_merged_cells_and_number_formats_reach_the_prompt_but_not_other_columns(
         (1e6, "0.00E+00", None),
     ],
 )
-def test_a_number_as_the_sheet_shows_it(value, number_format, text):
-    assert xlsx_cells.shown(value, number_format) == text
+def test_a_number_as_the_sheet_shows_it(capsys, value, number_format, text):
+    sheet = openpyxl.Workbook().active
+    sheet.append(["prompt"])
+    sheet.append([value])
+    sheet["A2"].number_format = number_format
+    sheet.parent.save("a.xlsx")
+    (prompt,) = prompts("a.xlsx")
+    if text:
+        assert prompt == text
+    else:
+        assert float(prompt) == value
+        assert "stored numbers" in capsys.readouterr().out
 
 
 @given(

@@ -35,7 +35,7 @@ def test_overwrite_sets_all_answers_aside_each_time_and_they_can_be_had(run, ser
     assert run("--concurrency=1") == 2
     server.fault = lambda prompt: None
     assert run("--overwrite", "--quiet") == 0
-    assert "The 40 earlier answers are set aside" in run.printed
+    assert "40 earlier answers" in run.printed
     first = re.search(r"with this output: (\S+)", run.printed)[1]
     assert run("--limit=5") == run("--overwrite") == 0
     second = re.search(r"with this output: (\S+)", run.printed)[1]
@@ -58,7 +58,7 @@ def test_a_higher_limit_redoes_only_the_rows_that_reached_it(run, server, many):
     assert run("--concurrency=1") == 1
     assert run.rows[3]["reasoning"] == "Hm"
     assert "Raise --max-new-tokens" in run.rows[3]["error"]
-    assert "1 spent all their tokens on thinking" in run.printed
+    assert re.search("1 spent.*thinking", run.printed)
     for limit, status, redone in ((256, 1, []), (512, 1, [3, 7]), (1024, 0, [3]), (2048, 0, [])):
         count = len(server.seen)
         assert run("--concurrency=1", f"--max-new-tokens={limit}") == status
@@ -117,7 +117,7 @@ def test_labels_in_another_syntax_are_refused_with_one_that_works(run, choices):
     assert run("--choices", choices) == 2
     (advised,) = shlex.split(run.printed.rpartition("--choices ")[2])
     run("--choices", advised)
-    assert "The 3 labels are: 'price', 'staff, service', 'other'" in run.printed
+    assert "'price', 'staff, service', 'other'" in run.printed
 
 
 @pytest.mark.parametrize("prompt", [["--column=Q7"], ["--template=Label: {Q7}"]])

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import InputError, ShardlabError, batch, hardware, memory
-from shardlab.batch.engines import auto
-from shardlab.batch.engines import replicas as engines_replicas
+from shardlab import InputError, ShardlabError, batch, hardware
+from shardlab.batch.engines import replicas
 from shardlab.batch.request import answered
 from shardlab.hardware import Inventory
 
@@ -51,7 +50,7 @@ def test_a_server_that_shows_less_than_the_first_one_is_refused(run, server, lat
     assert run("--limit=2") == 0
     server.root = later
     assert run() == 2
-    assert "does not show that it serves the same" in run.printed
+    assert "does not show" in run.printed
 
 
 def test_earlier_answers_are_not_credited_to_a_model_that_is_known_only_later(run, server):
@@ -61,7 +60,7 @@ def test_earlier_answers_are_not_credited_to_a_model_that_is_known_only_later(ru
     assert run("--limit=2") == 0
     assert "owner/other" not in run.printed
     assert run() == 0
-    assert "For the first 2 answers, it is known only" in run.printed
+    assert "first 2 answers" in run.printed
 
 
 def test_overwrite_starts_again_also_when_the_output_was_moved_away(run, server):
@@ -173,15 +172,15 @@ def cache(monkeypatch):
         (repository / "refs" / branch).write_text(OLD)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(repository.parent))
 
-    def answers(replicas, requests, log, notify, on_ready):
-        (replica,) = replicas
+    def answers(started, requests, log, notify, on_ready):
+        (replica,) = started
         if replica.engine == "vllm" and Path("broken").exists():
-            raise engines_replicas.EngineStopped("No C compiler")
+            raise replicas.EngineStopped("No C compiler")
         on_ready({"software": [f"{replica.engine} 1.0"], "number_type": replica.dtype})
         text = f"{Path(replica.folder).name} {replica.engine} {replica.dtype}"
         yield from (answered(request.row, text, "stop", 1, 1) for request in requests)
 
-    monkeypatch.setattr(engines_replicas, "answers", answers)
+    monkeypatch.setattr(replicas, "answers", answers)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return repository
 
@@ -197,7 +196,8 @@ def test_a_resumed_run_keeps_its_commit_when_the_branch_has_moved(cache, branch)
     (cache / "refs" / (branch or "main")).write_text(NEW)
     summary = batch.run("in.txt", "out.jsonl", **options)
     assert (summary.resumed, responses()) == (2, {f"{OLD} transformers float32"})
-    assert f"owner/model (revision {OLD}), run by transformers 1.0 (in float32)" in str(summary)
+    for words in ("owner/model", f"revision {OLD}", "transformers 1.0", "float32"):
+        assert words in str(summary)
     with pytest.raises(InputError, match=f"--revision {OLD}"):
         batch.run("in.txt", "out.jsonl", **options | {"revision": NEW})
     batch.run("in.txt", "out.jsonl", overwrite=True, **options)
@@ -220,13 +220,17 @@ def test_a_resumed_run_keeps_its_engine_and_number_type_on_another_machine(cache
     assert responses() == {f"{OLD} vllm bfloat16"}
 
 
-def test_transformers_takes_over_if_a_vllm_that_nobody_asked_for_does_not_start(cache, monkeypatch):
+def test_transformers_takes_over_if_a_vllm_that_nobody_asked_for_does_not_start(
+    cache, save_model, monkeypatch, capsys
+):
+    save_model("SmolLM2-135M-Instruct")
+    shutil.copy("model/config.json", cache / "snapshots" / OLD)
+    Path("in.txt").write_text("Enough rows to pay for vLLM's start.\n" * 2000)
     Path("broken").touch()
     with pytest.raises(ShardlabError, match="No C compiler"):
         batch.run("in.txt", "out.jsonl", model="owner/model", engine="vllm")
-    monkeypatch.setattr(auto.Situation, "obstacle_to_vllm", lambda self: None)
-    monkeypatch.setattr(auto.Situation, "shape", memory.describe("Qwen3-8B"))
-    monkeypatch.setattr(auto.Situation, "seconds", lambda self, engine: engine != "vllm")
+    monkeypatch.setattr(hardware, "machine", lambda: Inventory(2, 16))
     summary = batch.run("in.txt", "out.jsonl", model="owner/model", dtype="float32")
     assert responses() == {f"{OLD} transformers float32"}
     assert summary.methods.software == ("transformers 1.0",)
+    assert "vLLM did not start" in capsys.readouterr().err

@@ -15,12 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl.utils.escape import unescape
 
-from shardlab import InputError
-from shardlab.batch.options import Options
-from shardlab.batch.read import input_file
+from shardlab import batch
 from shardlab.batch.read.formats import limits
-from shardlab.batch.write import output_columns, output_file
-from shardlab.batch.write.output_columns import Columns, Result
+from shardlab.batch.write import output_columns
 
 TEXTS = [
     *("=1+1", "#N/A", "007", "1e5", "TRUE", "2026-01-02", "'a", "  a ", " ", "\n", "<&>", "😊"),
@@ -42,15 +39,6 @@ def rows_of(name):
         if name.endswith(".csv"):
             return list(csv.DictReader(file))
         return [json.loads(line, parse_constant=pytest.fail) for line in file]
-
-
-def write(name, record, answer, labels=()):
-    save(record)
-    output = Path(name)
-    with input_file.read(Path("in.jsonl"), Options(model="m"), print) as source:
-        columns = Columns(source.columns, False, False, labels, output_file.is_table(output))
-        results = [Result(0, record, answer)]
-        return output_file.write(output, output, columns, results.__iter__, source, print)
 
 
 def test_a_workbook_has_text_exactly_as_text(run):
@@ -134,17 +122,24 @@ def test_what_a_sheet_cannot_hold_has_a_way_out_that_keeps_the_answers(
     assert len(server.seen) == 2
 
 
-def test_the_size_of_a_sheet_can_be_checked_before_any_work(tmp_path):
-    sheet, table = tmp_path / "out.xlsx", tmp_path / "out.csv"
-    fitting, long = (json.dumps({"note": "é" * size}).encode() for size in (32_767, 32_768))
-    output_file.check_rows(sheet, 1_048_575)
-    output_file.check_rows(table, 1_048_576)
-    output_file.check_cells(sheet, [fitting])
-    output_file.check_cells(table, [long])
-    with pytest.raises(InputError, match="1,048,575 rows"):
-        output_file.check_rows(sheet, 1_048_576)
-    with pytest.raises(InputError, match="'note' has over"):
-        output_file.check_cells(sheet, [fitting, long])
+@pytest.mark.parametrize(
+    ("output", "characters", "status"),
+    [("out.xlsx", 32_767, 0), ("out.xlsx", 32_768, 2), ("out.csv", 32_768, 0)],
+)
+def test_too_long_a_cell_is_refused_before_any_work(run, server, output, characters, status):
+    save({"prompt": "a", "note": "b"}, {"prompt": "c", "note": "é" * characters})
+    assert run(source="in.jsonl", output=output) == status
+    assert ("'note' has over" in run.printed, not server.seen) == (status == 2, status == 2)
+
+
+def test_too_many_rows_for_a_sheet_are_refused_before_any_work(run, server, monkeypatch):
+    Path("in.txt").write_text("a\n" * 2048)
+    assert run("--samples=512", "--temperature=1", output="out.xlsx") == 2
+    assert "1,048,575 rows" in run.printed
+    assert not server.seen
+    monkeypatch.setattr(limits, "SHEET_ROWS", 3)
+    assert run("--limit=2", output="out.xlsx") == 0
+    assert run("--limit=3", output="out.csv") == 0
 
 
 @pytest.mark.parametrize(
@@ -162,18 +157,18 @@ def test_nan_and_infinity_never_make_invalid_json(run, output, expected):
     assert [row[name] for name in "xyz"] == expected
 
 
-@pytest.mark.parametrize(("name", "count"), [("a.csv", 3), ("a.tsv", 3), ("a.xlsx", 0)])
+@pytest.mark.parametrize(("name", "count"), [("a.csv", 4), ("a.tsv", 4), ("a.xlsx", 0)])
 def test_the_cells_that_get_an_apostrophe_are_counted(server, name, count):
-    record = {"prompt": "- cheap", "@n": "-5", "m": -5}
-    assert write(name, record, {"response": "=A1"}) == count
+    save({"prompt": "=A1", "@n": "-5", "m": -5, "note": "- cheap"})
+    assert batch.run("in.jsonl", name, server=server.server_address).escaped_cells == count
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.xlsx", "a.parquet"])
-def test_the_mass_of_the_labels_follows_their_probabilities(server, name):
-    answer = {"response": "y", "probabilities": {"y": 0.75, "n": 0.25}, "label_mass": 0.5}
-    write(name, {"prompt": "a"}, answer, labels=("y", "n"))
+def test_the_mass_of_the_labels_follows_their_probabilities(labelling_engine, name):
+    save({"prompt": "a"})
+    batch.run("in.jsonl", name, **labelling_engine(label_mass=0.5))
     *_, (before, _), (last, mass) = rows_of(name)[0].items()
-    assert before in ("probabilities", "probability_n")
+    assert before in ("probabilities", "probability_no")
     assert (last, float(mass)) == ("label_mass", 0.5)
 
 

@@ -12,8 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab.batch.options import Options
-from shardlab.batch.read import input_file
 from shardlab.batch.read.formats import text_file
 
 PROMPTS = ["A café, really?", 'Say "hi";\nthen stop']
@@ -175,8 +173,7 @@ def test_whatever_the_csv_module_writes_is_read_back(
     path = tmp_path_factory.getbasetemp() / "written.csv"
     csv.writer(text, delimiter=separator).writerows([("id", "prompt"), *enumerate(prompts)])
     path.write_bytes(text.getvalue().encode(encoding))
-    with input_file.read(path, Options(model="m"), print) as source:
-        assert [json.loads(line)["prompt"] for line in source.lines()] == prompts
+    assert [record["prompt"] for record, _ in batch.preview(path)] == prompts
 
 
 def test_a_preview_shows_each_row_with_its_messages(tmp_path):

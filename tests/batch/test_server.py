@@ -5,11 +5,9 @@ import json
 import threading
 from pathlib import Path
 
-import httpx
 import pytest
 
 from shardlab import batch
-from shardlab.batch.engines.server import client
 from shardlab.cli import main
 
 
@@ -111,27 +109,25 @@ def test_a_failing_row_is_retried_by_its_status_while_the_rest_go_on(run, server
     assert len(server.seen) == 3 + tries
 
 
-def test_retry_after_is_obeyed(run, server, monkeypatch):
+@pytest.mark.parametrize(
+    ("retry_after", "wait_s"), [("41", 41), ("Fri, 01 Jan 2100 00:00:00 GMT", 300)]
+)
+def test_retry_after_is_obeyed_up_to_a_limit(run, server, monkeypatch, retry_after, wait_s):
     Path("in.txt").write_text("a")
-    faults = iter([(429, "", {"Retry-After": "41"})])
+    faults = iter([(429, "", {"Retry-After": retry_after})])
     server.fault = lambda prompt: next(faults, None)
     skipped_waits = []
     real_wait = threading.Event.wait
 
     def wait(event, timeout=None):
-        if timeout != 41:
+        if timeout != wait_s:
             return real_wait(event, timeout)
         skipped_waits.append(timeout)
         return False
 
     monkeypatch.setattr(threading.Event, "wait", wait)
     assert run() == 0
-    assert skipped_waits == [41]
-
-
-def test_retry_after_may_be_a_date():
-    reply = httpx.Response(503, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})
-    assert client._asked_wait_s(reply) > 1e6
+    assert skipped_waits == [wait_s]
 
 
 @pytest.mark.parametrize(
@@ -220,3 +216,9 @@ def test_an_unknown_users_folder_is_refused_and_not_made(server, capsys, argumen
     assert main(["batch", *arguments.split()]) == 2
     assert "~nosuchuser/x" in capsys.readouterr().err.splitlines()[-1]
     assert list(Path().iterdir()) == [Path("in.txt")]
+
+
+def test_an_endless_timeout_is_a_very_long_one(run):
+    Path("in.txt").write_text("Hello\n")
+    assert run("--timeout", "nan") == 2
+    assert run("--timeout", "inf") == 0

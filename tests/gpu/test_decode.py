@@ -182,8 +182,7 @@ def test_a_seed_gives_the_same_sample_as_on_the_cpu():
 
 @pytest.mark.parametrize("loop", ["ours", "generate"])
 def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, report):
-    from shardlab.batch.engines.transformers import decode as transformers_decode
-    from shardlab.batch.engines.transformers import generate
+    from shardlab.batch.engines.transformers import decode, generate
     from shardlab.batch.engines.transformers.engine import Engine
 
     if device == "cpu" and sys.platform != "linux":
@@ -191,13 +190,13 @@ def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, 
     # Its cache takes 32 KiB a token: 375 MiB for the 48 short rows, and 625 for the long one.
     plain = small("llama", hidden_size=32, num_key_value_heads=4, head_dim=512).to(device)
     model = with_our_attention(plain) if loop == "ours" else plain
-    decode = transformers_decode.decode if loop == "ours" else generate.decode
+    decoder = decode.decode if loop == "ours" else generate.decode
     rows = make_rows([*[240] * 48, 20_000], max_tokens=4)
-    list(decode(model, make_rows([240] * 2), 1000))  # starts the threads and loads the kernels
+    list(decoder(model, make_rows([240] * 2), 1000))  # starts the threads and loads the kernels
     live_before = gauges.live_bytes()
 
     notes = []
-    engine = Engine(model, decode, 10**6, notes.append)
+    engine = Engine(model, decoder, 10**6, notes.append)
     with gauges.only_more(192 * MIB, device):
         answers = list(engine.answers(rows))
     report.measured.append(
@@ -213,9 +212,7 @@ def test_a_real_lack_of_memory_fails_only_the_row_that_never_fits(loop, device, 
 @pytest.mark.gpus(1)
 def test_both_loops_at_the_size_of_the_lessons_model(half_dtype, report):
     """The speeds are reported and not judged."""
-    from shardlab.batch.engines.transformers import attention as transformers_attention
-    from shardlab.batch.engines.transformers import decode as transformers_decode
-    from shardlab.batch.engines.transformers import generate
+    from shardlab.batch.engines.transformers import attention, decode, generate
 
     settings = built_in.CONFIGS[hub.GPU_MODEL] | {"dtype": half_dtype, "pad_token_id": 0}
     with torch.device("cuda"):
@@ -224,14 +221,14 @@ def test_both_loops_at_the_size_of_the_lessons_model(half_dtype, report):
     lengths = [20 + 3 * index for index in range(64)]
     loops = {
         "generate": ("sdpa", generate.decode),
-        "ours": (transformers_attention.ATTENTION, transformers_decode.decode),
+        "ours": (attention.ATTENTION, decode.decode),
     }
-    for name, (attention, decode) in loops.items():
-        model.config._attn_implementation = attention
+    for name, (implementation, decoder) in loops.items():
+        model.config._attn_implementation = implementation
         for new_tokens in (4, 64):  # the first is the warm-up
             rows = make_rows(lengths, end_tokens=[], max_tokens=new_tokens)
             start = time.perf_counter()
-            list(decode(model, rows, 8192))  # each step reads its tokens, and so waits for the GPU
+            list(decoder(model, rows, 8192))  # each step reads its tokens, and so waits for the GPU
         speed = len(rows) * new_tokens / (time.perf_counter() - start)
         report.measured.append(
             f"{name}, 64 rows with the 1.7B model's shape: {speed:,.0f} tokens/s"
