@@ -12,7 +12,7 @@
 
 PYTHON ?= python3
 COURSE ?= course
-BENCH ?= plan batch batch_engines batch_labels batch_memory launch explain lessons
+BENCH ?= plan batch batch_engines batch_labels batch_memory batch_server launch explain lessons
 WORKERS ?= 2
 BIN := .venv/bin
 # Each worker takes whole files, in the order that tests/conftest.py gives them.

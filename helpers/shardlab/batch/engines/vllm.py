@@ -1,6 +1,8 @@
 """The vLLM engine.
 
 Requests are added as others finish, so vLLM always has work, and each answer is saved at once.
+`LLM.generate` returns only when all its prompts are done, so this calls `add_request` and `step` of
+its `LLMEngine`. docs/batch.md says why this is not a private `vllm serve`.
 """
 
 from collections.abc import Iterator
