@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab.batch.read import sheet_cells, text_files
+from shardlab.batch.read.formats import text_file
 
 QUALTRICS = (
     "StartDate,ResponseId,Q1\nStart Date,Response ID,And you?\n"
@@ -217,8 +217,18 @@ def test_merged_cells_and_number_formats_reach_the_prompt_but_not_other_columns(
         (1e6, "0.00E+00", None),
     ],
 )
-def test_a_number_as_the_sheet_shows_it(value, number_format, text):
-    assert sheet_cells.shown(value, number_format) == text
+def test_a_number_as_the_sheet_shows_it(capsys, value, number_format, text):
+    sheet = openpyxl.Workbook().active
+    sheet.append(["prompt"])
+    sheet.append([value])
+    sheet["A2"].number_format = number_format
+    sheet.parent.save("a.xlsx")
+    (prompt,) = prompts("a.xlsx")
+    if text:
+        assert prompt == text
+    else:
+        assert float(prompt) == value
+        assert "stored numbers" in capsys.readouterr().out
 
 
 @given(
@@ -234,13 +244,13 @@ def test_a_json_array_is_read_in_pieces_of_any_size(tmp_path_factory, records, i
     path = tmp_path_factory.getbasetemp() / "array.json"
     path.write_text(json.dumps(records, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_files, "CHUNK_CHARACTERS", 7)
+        patch.setattr(text_file, "CHUNK_CHARACTERS", 7)
         assert [record for record, _ in batch.preview(path)] == records
 
 
 def test_an_array_on_one_line_may_be_longer_than_a_row(monkeypatch):
-    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
-    monkeypatch.setattr(text_files, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(text_file, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_file, "CHUNK_CHARACTERS", 50)
     Path("a.json").write_text(json.dumps([{"prompt": "a"}] * 100))
     assert prompts("a.json") == ["a"] * 100
     Path("a.json").write_text(json.dumps([{"prompt": "a" * 500}]))

@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import InputError, batch
-from shardlab.batch.options import Options
-from shardlab.batch.read import input_file, text_files
+from shardlab.batch.read.formats import text_file
 
 PROMPTS = ["A café, really?", 'Say "hi";\nthen stop']
 CSV = 'id,prompt\n1,"A café, really?"\n2,"Say ""hi"";\nthen stop"\n'
@@ -127,7 +126,7 @@ def test_a_mistyped_name_gets_the_nearest(run):
 
 
 def test_an_endless_line_is_refused(run, monkeypatch):
-    monkeypatch.setattr(text_files, "LONGEST_ROW", 100)
+    monkeypatch.setattr(text_file, "LONGEST_ROW", 100)
     Path("in.txt").write_text("a" * 200)
     assert run() == 2
     assert "line 1, is over" in run.printed
@@ -174,8 +173,7 @@ def test_whatever_the_csv_module_writes_is_read_back(
     path = tmp_path_factory.getbasetemp() / "written.csv"
     csv.writer(text, delimiter=separator).writerows([("id", "prompt"), *enumerate(prompts)])
     path.write_bytes(text.getvalue().encode(encoding))
-    with input_file.read(path, Options(model="m"), print) as source:
-        assert [json.loads(line)["prompt"] for line in source.lines()] == prompts
+    assert [record["prompt"] for record, _ in batch.preview(path)] == prompts
 
 
 def test_a_preview_shows_each_row_with_its_messages(tmp_path):
