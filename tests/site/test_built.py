@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from shardlab import cli
+from shardlab.cli import parsing
 from shardlab.diagnosis.catalogue import entries
 from shardlab_dev.site import sources
 from shardlab_dev.site.__main__ import build
@@ -137,7 +137,8 @@ def test_each_recipe_is_copied_exactly(root, served, page):
 
 def test_every_command_and_option_is_listed(site, page):
     page.goto((site / "commands.html").as_uri())
-    for name, parser in cli.parser()._subparsers._group_actions[0].choices.items():
+    for name in parsing.COMMANDS:
+        parser = parsing.parser_of(name)
         text = page.locator(f"#shardlab-{name}").text_content()
         flags = set(re.findall(r"--\w[\w-]*\w(?=[ ,\]])", parser.format_help())) - {"--help"}
         assert [flag for flag in flags if flag not in text] == []

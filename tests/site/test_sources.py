@@ -6,7 +6,8 @@ import shlex
 import nbformat
 import pytest
 
-from shardlab import cli, memory
+from shardlab import memory
+from shardlab.cli import parsing
 from shardlab_dev.site import links, recipes, sources
 from shardlab_dev.site import slides as site_slides
 from shardlab_dev.site.__main__ import build
@@ -129,7 +130,7 @@ def test_each_syllabus_adds_up(root):
 def test_the_cheat_sheet_agrees_with_the_package_and_the_lessons(root):
     sheet = (root / "docs/cheat-sheet.md").read_text()
     for line in re.findall(r"(?m)^shardlab ([^#>\n]+)", sheet):
-        cli.parser().parse_args(shlex.split(line))
+        parsing.parse(shlex.split(line))
     taught = "".join(path.read_text() for path in sources.lessons(root))
     assert [flag for flag in re.findall(r"`(--[\w-]+)", sheet) if flag not in taught] == []
     rows = {"Weights in 16 bits": None, "In FP8 or int8": "fp8", "In AWQ or NF4": "awq"}

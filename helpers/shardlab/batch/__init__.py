@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import sys
 import time
 from collections import Counter
@@ -18,7 +17,7 @@ from tqdm.auto import tqdm
 from shardlab import InputError, ShardlabError
 from shardlab.batch import claim, endings, engines, results
 from shardlab.batch.engines.replicas import EngineStopped
-from shardlab.batch.options import Options
+from shardlab.batch.options import Options, Output, Source, takes_options
 from shardlab.batch.progress.pace import Meter
 from shardlab.batch.progress.progress_folder import Progress
 from shardlab.batch.progress.saved_answers import Answers, State, Writer, state_of
@@ -167,12 +166,18 @@ def _run_with(engine: engines.Engine, task: Task, started: float, notify: Notify
     return summary
 
 
-def run(source: str | os.PathLike[str], output: str | os.PathLike[str], **options: Any) -> Summary:
+@takes_options
+def run(source: Source, output: Output, **options: Any) -> Summary:
     """Answer each row of `source`, and write `output`. A second call continues where one stopped.
 
-    The options are those of `shardlab batch`, such as `model=`, `server=` and `max_new_tokens=`
-    (docs/batch.md), apart from those for a job. A row that fails raises no error: see
-    `Summary.failed`.
+    The options are those of `shardlab batch` (docs/batch.md), apart from those for a job.
+    Give `model` or `server`.
+
+    Args:
+        {from options.py}
+
+    Returns:
+        The counts and the record of the run. A row that fails raises no error: see `failed`.
     """
     started = time.monotonic()
     checked = Options(**options)
@@ -192,11 +197,18 @@ def run(source: str | os.PathLike[str], output: str | os.PathLike[str], **option
     return summary
 
 
-def preview(source: str | os.PathLike[str], **options: Any) -> list[tuple[Record, Any]]:
+@takes_options
+def preview(source: Source, **options: Any) -> list[tuple[Record, Any]]:
     """Each row, with the chat messages that `run` would make of it under the same options.
 
-    A row that would fail or be skipped has None in place of messages. With `raw=True`, the
-    others have text. The whole result is held in memory.
+    No model is needed or loaded.
+
+    Args:
+        {from options.py}
+
+    Returns:
+        A pair for each row, all in memory. A row that would fail or be skipped has None in place
+        of messages. With `raw=True`, the others have text.
     """
     options.setdefault("model", "none")
     checked_options = Options(**options)

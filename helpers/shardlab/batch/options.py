@@ -1,21 +1,27 @@
-"""The options of a batch, checked before anything slow."""
+"""The options of a batch, checked before anything slow.
+
+Each field is both a flag of `shardlab batch` and a keyword of `batch.run`, with its help.
+"""
 
 import csv
 import functools
+import inspect
 import json
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from inspect import Parameter
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from shardlab import InputError
 from shardlab.batch import endings
 from shardlab.batch.progress.identity import PROMPT_OPTIONS
 from shardlab.memory import workloads
 from shardlab.plumbing import paths
+from shardlab.plumbing.options import REPEATED, Option, Pp, Revision, Tp, flag, options_in, tokens
 from shardlab.vllm import engine_options
 
 QUANTIZATIONS = {"transformers": ("nf4", "int8"), "vllm": ("fp8",)}
@@ -49,56 +55,163 @@ _LOCAL_ONLY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The options of `shardlab batch`, by the same names."""
+def _with_line_breaks(text: str) -> str:
+    return text.replace("\\n", "\n")
 
-    model: str | os.PathLike[str] | None = None
-    revision: str | None = None
-    engine: str = "auto"
-    server: str | os.PathLike[str] | None = None
-    # What to ask
-    column: str | None = None
-    template: str | None = None
-    system: str | None = None
-    system_column: str | None = None
-    raw: bool = False
-    row_settings: str | None = None
-    max_new_tokens: int = 256
-    temperature: float = 0
-    top_p: float | None = None
-    top_k: int | None = None
-    seed: int | None = None
-    stop: str | Sequence[str] | None = None
-    json_schema: Mapping[str, Any] | str | os.PathLike[str] | None = None
-    thinking: str | None = None
-    choices: str | Sequence[str] | None = None
-    samples: int | None = None
-    # How to read the file
-    format: str | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    quoting: str | None = None
-    header_row: int | None = None
-    sheet: str | None = None
-    # How to run
-    dtype: str = "auto"
-    quantization: str | None = None
-    tp: int | None = None
-    pp: int | None = None
-    replicas: int | None = None
-    max_model_len: int | None = None
-    batch_tokens: int | None = None
-    trust_remote_code: bool = False
-    engine_options: Mapping[str, Any] | None = None
-    concurrency: int = 64
-    retries: int = 5
-    timeout: float = 600
-    limit: int | None = None
-    pilot: int | None = None
-    shard: str | None = None
-    overwrite: bool = False
-    quiet: bool = False
+
+def json_object(text: str) -> dict[str, Any]:  # a usage error shows this function's name
+    return dict(json.loads(text))
+
+
+Source = Annotated[
+    str | os.PathLike[str], "JSONL, CSV, TSV, xlsx, Parquet, or text with one prompt a line", "IN"
+]
+Output = Annotated[
+    str | os.PathLike[str], "a file ending in .jsonl, .csv, .tsv, .xlsx or .parquet", "OUT"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Answerer:
+    """What answers."""
+
+    model: Annotated[
+        str | os.PathLike[str] | None,
+        "a Hub id or a folder; with --server, the name that it serves (default: ask it)",
+        "MODEL",
+    ] = None
+    revision: Revision = None
+    engine: Annotated[
+        str, "auto takes the engine that should finish first", "auto|transformers|vllm"
+    ] = "auto"
+    server: Annotated[
+        str | os.PathLike[str] | None,
+        "a URL or a socket, or on the command line a job of shardlab serve; "
+        "a key goes in VLLM_API_KEY",
+        "ADDRESS",
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Asking:
+    """What to ask."""
+
+    column: Annotated[
+        str | None, "the prompts' column (default: prompt, messages, or the one with such a name)"
+    ] = None
+    template: Annotated[
+        str | None, "a prompt made of columns, such as 'Translate into {language}: {text}'", "TEXT"
+    ] = None
+    system: Annotated[str | None, "a system prompt for rows that have none", "TEXT"] = None
+    system_column: Annotated[str | None, "the column with each row's system prompt"] = None
+    raw: Annotated[bool, "continue each prompt as it stands, with no chat template"] = False
+    row_settings: Annotated[
+        str | None,
+        "whether columns such as max_tokens, temperature and system are each row's settings",
+        "on|off",
+    ] = None
+    choices: Annotated[
+        str | Sequence[str] | None,
+        "answer with one of these labels, and give the probability of each; "
+        "for a comma or a leading minus, write --choices='-1,\"a, b\"'",
+        "A,B,C",
+    ] = None
+    thinking: Annotated[
+        str | None, "whether a reasoning model thinks (default: the model's own)", "on|off"
+    ] = None
+    samples: Annotated[int | None, "answer each row N times; needs --temperature"] = None
+    max_new_tokens: Annotated[
+        int,
+        "the longest answer, thinking included; raising it redoes only the rows cut short",
+        tokens,
+    ] = 256
+    temperature: Annotated[float, "how random the answers are; 0 is greedy", "T"] = 0
+    top_p: Annotated[float | None, "sample among the likeliest tokens that add up to P", "P"] = None
+    top_k: Annotated[int | None, "sample among the K likeliest tokens", "K"] = None
+    seed: Annotated[int | None, "make sampling repeatable"] = None
+    stop: Annotated[
+        str | Sequence[str] | None,
+        "end an answer at this text; on the command line, \\n is a line break",
+        "TEXT",
+        _with_line_breaks,
+        REPEATED,
+    ] = None
+    json_schema: Annotated[
+        Mapping[str, Any] | str | os.PathLike[str] | None,
+        "make each answer fit this schema: a file, or the schema itself",
+        "FILE",
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reading:
+    """How to read IN, where that cannot be told."""
+
+    format: Annotated[
+        str | None, "the input's: jsonl, csv, xlsx, parquet, lines or paragraphs", "FORMAT"
+    ] = None
+    encoding: Annotated[str | None, "the input's, such as cp1252"] = None
+    separator: Annotated[str | None, "between cells: such as ';', tab or none", "CHARACTER"] = None
+    quoting: Annotated[str | None, 'whether " encloses cells, or is only text', "on|off"] = None
+    header_row: Annotated[
+        int | None, "counted from 1; with 0, columns are column_1, column_2 ..."
+    ] = None
+    sheet: Annotated[str | None, "the sheet of a workbook"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LocalModel:
+    """How to run --model."""
+
+    dtype: Annotated[str, "bfloat16, float16 or float32; auto suits model and device"] = "auto"
+    quantization: Annotated[
+        str | None, "while loading: nf4 or int8 with transformers, fp8 with vllm", "FORMAT"
+    ] = None
+    tp: Tp = None
+    pp: Pp = None
+    replicas: Annotated[int | None, "copies of the model (default: as many as fit)"] = None
+    max_model_len: Annotated[
+        int | None, "longer rows fail (default: the longest possible)", "TOKENS", tokens
+    ] = None
+    batch_tokens: Annotated[
+        int | None, "tokens to run at once (default: from free memory)", "TOKENS", tokens
+    ] = None
+    trust_remote_code: Annotated[bool, "run the model's own Python code"] = False
+    engine_options: Annotated[
+        Mapping[str, Any] | None,
+        """more for vLLM: '{"kv_cache_dtype": "fp8"}'""",
+        "JSON",
+        json_object,
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Server:
+    """How to use --server."""
+
+    concurrency: Annotated[int, "requests at a time"] = 64
+    retries: Annotated[int, "further tries, for a busy or failing server"] = 5
+    timeout: Annotated[float, "seconds for one whole request", "SECONDS"] = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Run:
+    """The run."""
+
+    limit: Annotated[int | None, "only the first N rows, to try things out"] = None
+    pilot: Annotated[
+        int | None, "only N random rows, with a report and the cost of all; their results are kept"
+    ] = None
+    shard: Annotated[
+        str | None, "K/N does every Nth row, K from 0; the last shard to finish writes OUT", "K/N"
+    ] = None
+    overwrite: Annotated[bool, "start again, and set the earlier answers aside"] = False
+    quiet: Annotated[bool, "no notes and no progress bar"] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(_Run, _Server, _LocalModel, _Reading, _Asking, _Answerer):
+    """All groups of options. A dataclass takes the fields of its last base first."""
 
     def __post_init__(self) -> None:
         # One spelling for each, since a later run compares them with its own.
@@ -124,7 +237,7 @@ class Options:
         for name in _ABOVE_ZERO:
             value = getattr(self, name)
             if value is not None and not value > 0:
-                raise InputError(f"{_flag(name)} must be above 0, not {value}.")
+                raise InputError(f"{flag(name)} must be above 0, not {value}.")
         if self.concurrency > MOST_CONCURRENCY:
             raise InputError(
                 f"--concurrency is at most {MOST_CONCURRENCY}, not {self.concurrency}."
@@ -132,7 +245,7 @@ class Options:
         for name in ("retries", "header_row"):
             value = getattr(self, name)
             if value is not None and value < 0:
-                raise InputError(f"{_flag(name)} must be 0 or more, not {value}.")
+                raise InputError(f"{flag(name)} must be 0 or more, not {value}.")
 
     def _check_combinations(self) -> None:
         if self.column and self.template:
@@ -205,7 +318,7 @@ class Options:
         return schema
 
     def _given(self, names: Sequence[str]) -> list[str]:
-        return [_flag(name) for name in names if getattr(self, name)]
+        return [flag(name) for name in names if getattr(self, name)]
 
     def _check_engine(self) -> None:
         if self.engine not in ("auto", *QUANTIZATIONS):
@@ -288,8 +401,27 @@ class Options:
         return {name: value for name, value in settings.items() if value is not None}
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+OPTION_GROUPS = Options.__bases__[::-1]
+_Call = TypeVar("_Call", bound=Callable[..., Any])
+
+
+def takes_options(call: _Call) -> _Call:
+    """Let help() show each option in place of `**options`, and fill in the docstring's Args."""
+    signature = inspect.signature(call)
+    *files, _ = signature.parameters.values()
+    options = [Option(file.name, file.annotation, file.default) for file in files]
+    options += [option for group in OPTION_GROUPS for option in options_in(group)]
+    parameters = []
+    lines = []
+    for option in options:
+        kind = Parameter.POSITIONAL_OR_KEYWORD if option.is_required else Parameter.KEYWORD_ONLY
+        parameters.append(
+            Parameter(option.name, kind, default=option.default, annotation=option.type)
+        )
+        lines.append(f"{option.name}: {option.help}")
+    call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    call.__doc__ = (inspect.getdoc(call) or "").replace("{from options.py}", "\n    ".join(lines))
+    return call
 
 
 def _has_split_quotation(labels: Sequence[str]) -> bool:
@@ -308,7 +440,7 @@ def _on_or_off(name: str, value: object) -> str | None:
     if isinstance(value, bool):
         return "on" if value else "off"
     if str(value).lower() not in ("on", "off"):
-        raise InputError(f"{_flag(name)} is on or off, not {value!r}.")
+        raise InputError(f"{flag(name)} is on or off, not {value!r}.")
     return str(value).lower()
 
 

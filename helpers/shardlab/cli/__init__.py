@@ -1,6 +1,7 @@
-"""Layer 5, the `shardlab` command.
+"""The `shardlab` command: options, printing and exit statuses, but no decisions.
 
-Each subcommand imports its libraries only when it runs, so that the command starts quickly.
+Each command is the function `run` in the file of its name; parsing.py lists them. A command
+imports a slow room only when it runs, so that its help and its usage errors come quickly.
 """
 
 import contextlib
@@ -8,13 +9,11 @@ import errno
 import io
 import os
 import sys
-from typing import Any, TextIO
+from typing import TextIO
 
 from shardlab import InputError, ShardlabError
-from shardlab.cli import batch, course, doctor, explain, jobs, manifest, plan, reach, teaching
-from shardlab.cli.common import Parser
+from shardlab.cli import parsing
 
-_WITH_VLLM_FLAGS = ("plan", "script", "serve", "manifest")
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 _FAILURE = 1
@@ -22,51 +21,6 @@ _BAD_INPUT = 2
 # The statuses that a shell gives to a program that ends by SIGINT or SIGPIPE.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
-
-
-def parser() -> Parser:
-    """The parser of the whole command line."""
-    whole = Parser(
-        prog="shardlab", description="Run a language model that is too big or too slow for one GPU."
-    )
-    commands = whole.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in (plan, batch, jobs, reach, manifest, doctor, explain, course, teaching):
-        module.add_to(commands)
-    return whole
-
-
-def _split_off_vllm_flags(words: list[str]) -> tuple[list[str], list[str]]:
-    """Our own words, and those after `--`, which some subcommands pass on to vLLM."""
-    if "--" not in words:
-        return words, []
-    dashes = words.index("--")
-    has_site = any(word.partition("=")[0] == "--site" for word in words[:dashes])
-    if words[0] not in _WITH_VLLM_FLAGS and not (words[0] == "batch" and has_site):
-        return words, []
-    return words[:dashes], words[dashes + 1 :]
-
-
-def _not_understood(word: str, command: str) -> InputError:
-    option = word.split("=")[0]  # the value may be a secret
-    message = f"{option} is not understood."
-    if command == "batch" and not word.startswith("-"):
-        message += " A value with spaces needs quotation marks, as in: --choices 'yes, no'."
-    if command in _WITH_VLLM_FLAGS:
-        message += " Flags for vLLM go last, after two dashes."
-    return InputError(f"{message} See: shardlab {command} --help")
-
-
-def _run_subcommand(words: list[str]) -> int:
-    own_words, vllm_flags = _split_off_vllm_flags(words)
-    known, unknown = parser().parse_known_args(own_words)
-    arguments: dict[str, Any] = vars(known)
-    command = arguments.pop("command")
-    run = arguments.pop("run")
-    if unknown:
-        raise _not_understood(unknown[0], command)
-    if vllm_flags:
-        arguments["flags"] = vllm_flags
-    return int(run(**arguments) or 0)
 
 
 def _flush(stream: TextIO) -> None:
@@ -90,7 +44,7 @@ def _report(message: str) -> None:
 
 
 def _system_error_text(error: OSError) -> str:
-    """One line for an error of the operating system that no subcommand has explained."""
+    """One line for an error of the operating system that no command has explained."""
     reason = error.strerror or str(error)
     if error.errno in _DISK_IS_FULL:
         target = error.filename or "the output"
@@ -102,7 +56,8 @@ def _system_error_text(error: OSError) -> str:
 
 def _run_and_flush(words: list[str]) -> int:
     try:
-        return _run_subcommand(words)
+        run, arguments = parsing.parse(words)
+        return run(**arguments) or 0
     except ShardlabError as error:
         _report(str(error))
         return _BAD_INPUT if isinstance(error, InputError) else _FAILURE

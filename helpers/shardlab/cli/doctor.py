@@ -1,33 +1,26 @@
 """`shardlab doctor`."""
 
-import dataclasses
-import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from json import dumps
+from typing import Annotated
 
-from shardlab.cli.common import Commands
-
-
-def add_to(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "doctor", help="check this machine for trouble; the report is safe to share"
-    )
-    parser.add_argument(
-        "models",
-        nargs="*",
-        metavar="MODEL",
-        help="Hub ids, built-in names or folders to check, beside the lessons' models",
-    )
-    parser.add_argument(
-        "--timeout", type=float, default=5, metavar="SECONDS", help="for all checks (default: 5)"
-    )
-    parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
-    parser.set_defaults(run=_doctor)
+from shardlab.cli import shared_options as shared
+from shardlab.plumbing.options import REPEATED
 
 
-def _doctor(models: list[str], timeout: float, as_json: bool) -> None:
+def run(
+    models: Annotated[
+        Sequence[str],
+        "Hub ids, built-in names or folders to check, beside the lessons' models",
+        "MODEL",
+        REPEATED,
+    ] = (),
+    *,
+    timeout: Annotated[float, "for all checks", "SECONDS"] = 5,
+    json: shared.Json = False,
+) -> None:
     from shardlab import doctor
 
     report = doctor.examine(models, timeout)
-    if as_json:
-        print(json.dumps(dataclasses.asdict(report), indent=2))
-    else:
-        print(report)
+    print(dumps(asdict(report), indent=2) if json else report)

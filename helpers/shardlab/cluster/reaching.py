@@ -14,6 +14,7 @@ from shardlab import ShardlabError
 from shardlab.cluster import practice_cluster, through_slurm
 from shardlab.cluster.job import Job
 from shardlab.cluster.tunnel import LAPTOP_PORT, USUAL_SSH_PORT, login_folder
+from shardlab.plumbing.paths import state_folder
 
 
 def pretend_laptop(job: Job) -> Path | None:
@@ -84,6 +85,19 @@ def _address_from(proxy: subprocess.Popen[str]) -> tuple[str, int]:
             case _:
                 problem = problem or line.strip()
     raise ShardlabError(f"The port could not be opened. {problem}")
+
+
+@contextlib.contextmanager
+def key_for_sharing(job: Job) -> Iterator[Path]:
+    """A file with a new key, which is removed when the sharing ends."""
+    from shardlab.endpoint import guard  # only this needs the web libraries
+
+    key_file = state_folder() / f"share-{job.id}.key"
+    try:
+        guard.new_key(key_file)
+        yield key_file
+    finally:
+        key_file.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

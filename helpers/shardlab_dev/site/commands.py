@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from shardlab import cli
+from shardlab.cli import parsing
 from shardlab_dev.site import markdown
 
 _USAGE_COLUMNS = 88
@@ -25,41 +25,34 @@ def _capitalized(text: str) -> str:
 def _row(action: argparse.Action, formatter: argparse.HelpFormatter) -> tuple[str, str]:
     spellings = formatter._format_action_invocation(action).split(", ")
     names = ", ".join(f"`{spelling}`" for spelling in spellings)
-    meaning = _escaped(formatter._expand_help(action)) if action.help else ""
+    meaning = _escaped(formatter._expand_help(action))
     return names.replace("|", r"\|"), meaning
-
-
-def _is_shown(action: argparse.Action) -> bool:
-    return action.dest != "help" and action.help != argparse.SUPPRESS
 
 
 def _section(name: str, summary: str, parser: argparse.ArgumentParser) -> list[str]:
     formatter = argparse.HelpFormatter(parser.prog, width=_USAGE_COLUMNS)
-    formatter.add_usage(parser.usage, parser._actions, parser._mutually_exclusive_groups, prefix="")
+    formatter.add_usage(parser.usage, parser._actions, [], prefix="")
     parts = [f"## shardlab {name}", f"{summary}."]
-    if parser.description:
-        parts.append(_escaped(parser.description))
     parts.append(markdown.fence(formatter.format_help()))
     for group in parser._action_groups:
-        actions = [action for action in group._group_actions if _is_shown(action)]
-        if any(action.help for action in actions):
+        actions = [action for action in group._group_actions if action.dest != "help"]
+        if actions:
             title = _capitalized(group.title or "").replace("Positional arguments", "Arguments")
             rows = [_row(action, formatter) for action in actions]
             parts.append(markdown.table((title, "Meaning"), rows))
+        if group.description:
+            parts.append(_escaped(group.description))
     if parser.epilog:
         parts.append(_escaped(parser.epilog))
     return parts
 
 
 def page() -> str:
-    actions = cli.parser()._actions
-    commands = next(action for action in actions if isinstance(action, argparse._SubParsersAction))
     rows = []
     sections = []
-    for choice in commands._choices_actions:
-        name = choice.dest
-        summary = _capitalized(choice.help or "")
+    for name, purpose in parsing.COMMANDS.items():
+        summary = _capitalized(purpose)
         rows.append((f"[`{name}`](#shardlab-{name})", summary))
-        sections += _section(name, summary, commands.choices[name])
+        sections += _section(name, summary, parsing.parser_of(name))
     overview = markdown.table(("Command", "Use it to"), rows)
     return "\n\n".join([_OPENING, overview, *sections]) + "\n"

@@ -117,6 +117,14 @@ def active() -> list[tuple[Submitted, queue.Queued]]:
     return [(records[job.id], job) for job in queued if job.id in records]
 
 
+def last_ended(job_id: str | None) -> Submitted | None:
+    """The job with this number, or the latest. One whose folder is gone has nothing to report."""
+    for record in reversed(submitted()):
+        if job_id in (None, record.id) and Path(record.folder).is_dir():
+            return record
+    return None
+
+
 def refuse_second_job(output: Path) -> None:
     for record, _ in active():
         if record.output == str(output):

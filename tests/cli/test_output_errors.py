@@ -1,4 +1,4 @@
-"""What every subcommand does when its output cannot be written, or the system refuses a path."""
+"""What every command does when its output cannot be written, or the system refuses a path."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import ShardlabError, cli
+from shardlab import ShardlabError, cli, memory
 from shardlab.plumbing import paths
 
 PLAN = "plan Qwen3-8B --gpu L40S"
@@ -105,12 +105,12 @@ def test_a_pipe_without_a_reader_ends_the_command_quietly(command):
     ],
 )
 def test_any_error_of_the_system_becomes_one_line(error, line, monkeypatch, capsys):
-    def fail(_words):
+    def fail(*_, **__):
         print("earlier output")
         raise error
 
-    monkeypatch.setattr(cli, "_run_subcommand", fail)
-    assert cli.main([]) == 1
+    monkeypatch.setattr(memory, "plan", fail)
+    assert cli.main(PLAN.split()) == 1
     assert capsys.readouterr() == ("earlier output\n", f"shardlab: {line}\n")
 
 

@@ -1,0 +1,41 @@
+"""`shardlab practice`."""
+
+from typing import Annotated
+
+from shardlab import InputError
+
+
+def run(
+    action: Annotated[str, "start, stop or status", "ACTION"],
+    *,
+    private_tmp: Annotated[
+        bool, "with start: give jobs a /tmp that ssh to their node does not see, as some sites do"
+    ] = False,
+) -> None:
+    # argparse's own check would come first, and would show the value of an unknown option.
+    if action not in ("start", "stop", "status"):
+        raise InputError(f"shardlab practice takes start, stop or status, not {action!r}.")
+    from shardlab.cluster import detached_practice
+
+    if action == "stop":
+        _stop()
+        return
+    if action == "start":
+        detached_practice.start(private_tmp)
+    cluster = detached_practice.find()
+    if cluster:
+        print(f"The practice cluster is up.\n{detached_practice.instructions(cluster)}")
+    else:
+        print("No practice cluster is running. Start one with: shardlab practice start")
+
+
+def _stop() -> None:
+    from shardlab.cluster import detached_practice
+
+    if detached_practice.stop():
+        print(
+            "The practice cluster has stopped. "
+            "From now on, sbatch means this machine's real Slurm, if it has one."
+        )
+    else:
+        print("No practice cluster is running.")

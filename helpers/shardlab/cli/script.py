@@ -1,0 +1,38 @@
+"""`shardlab script`."""
+
+import sys
+from typing import Annotated, Any
+
+from shardlab.cli import shared_options as shared
+
+GROUPS = (shared.ServerJob, shared.ServerLayout, shared.Loading, shared.SiteKeys)
+USAGE = "shardlab script MODEL --site NAME [options] [-- flags for vllm serve]"
+
+
+def run(
+    model: shared.Model,
+    *,
+    fetch: Annotated[bool, "print the script that downloads its image and model"] = False,
+    acceptance: Annotated[
+        bool, "print a job that tests the network and the model's speed (default: on two nodes)"
+    ] = False,
+    **options: Any,
+) -> None:
+    from shardlab.cluster import scripts
+    from shardlab.cluster.acceptance import ACCEPTANCE_NODES, acceptance_script
+    from shardlab.cluster.launch import prepare
+
+    if acceptance:
+        options.setdefault("nodes", ACCEPTANCE_NODES)
+    launch = prepare(model, **options)
+    if fetch:
+        print(scripts.fetch_script(launch), end="")
+        if launch.site.fetch_job:
+            note = f"At this site, run fetch.sh in a job: {launch.site.fetch_command}"
+            print(f"Note: {note}", file=sys.stderr)
+        return
+    text = acceptance_script(launch) if acceptance else scripts.job_script(launch)
+    print(launch.doubts, end="", file=sys.stderr)
+    if launch.certain_failure:
+        print(f"Warning: {launch.certain_failure}", file=sys.stderr)
+    print(text, end="")
