@@ -117,7 +117,7 @@ def what_vllm_does(text, pictures):
 def planned_cpu_cache_tokens(layers, tp):
     """The planner's cache size for a rank that holds `layers` layers of the small model."""
     shape = memory.describe(hub.SMALL_MODEL)
-    tokens = CPU_CACHE_BYTES // (layers * shape._layers[0].cache.token_bytes(FLOAT32_BYTES, tp))
+    tokens = CPU_CACHE_BYTES // (layers * shape.stack[0].cache.token_bytes(FLOAT32_BYTES, tp))
     return tokens // CPU_BLOCK_TOKENS * CPU_BLOCK_TOKENS
 
 

@@ -166,7 +166,7 @@ def test_a_job_for_replicas_asks_for_a_gpu_for_each_rank(where, tp, pp, node_gpu
 def test_an_old_vllm_is_an_obstacle_and_never_an_error(model):
     plan = memory.plan(model, "H100", gpus=8, engine_version="0.5.0")
     assert any("too old" in text for text in plan.obstacles) == (
-        memory.describe(model)._first_vllm > (0, 5)
+        memory.describe(model).first_vllm > (0, 5)
     )
 
 

@@ -80,7 +80,7 @@ def test_recent_counts_equal_those_of_transformers(recent_configs):
         counted = ours.parameters
         if values["model_type"] == "llama4":  # this copy of the config lacks the vision tower
             values = values["text_config"]
-            counted -= ours._tower.parameters
+            counted -= ours.tower.parameters
         # Apertus has two numbers in each activation function.
         assert counted == pytest.approx(in_transformers(values), abs=160), folder.name
 
@@ -92,12 +92,12 @@ def test_a_config_as_transformers_saves_it(family, sizes):
     saved = AutoConfig.for_model(family, **sizes).to_diff_dict()
     shape = counting.from_config("m", saved)
     assert shape.parameters == pytest.approx(in_transformers(saved), rel=1e-4)
-    assert shape._assumptions == ()
+    assert shape.assumptions == ()
 
 
 def test_every_family_is_compared_with_transformers(published_configs, recent_configs):
     folders = [*known_folders(recent_configs), *published_configs.glob("*--*")]
-    compared = {memory.describe(folder)._family for folder in folders}
+    compared = {memory.describe(folder).family for folder in folders}
     compared |= {family for family, _ in WITHOUT_A_CONFIG} | {"qwen3_vl_moe_text"}
     assert set(families.FAMILIES) - compared == set()
 
@@ -162,7 +162,7 @@ def test_the_catalogue_agrees_with_the_published_configs(published_configs, rece
 def test_a_built_in_model_has_the_layers_of_its_quantized_form(name, quantized, recent_configs):
     ours = memory.describe(name)
     theirs = memory.describe(recent_configs / quantized)
-    assert (ours.parameters, ours._layers) == (theirs.parameters, theirs._layers)
+    assert (ours.parameters, ours.stack) == (theirs.parameters, theirs.stack)
 
 
 def test_the_cache_of_one_token_by_hand():
@@ -183,7 +183,7 @@ def test_a_hybrids_state_is_what_transformers_keeps():
     config = AutoConfig.for_model("qwen3_5_text", **SMALL, head_dim=32)
     model = AutoModelForCausalLM.from_config(config)
     kept = model(torch.zeros(1, 5, dtype=torch.long), use_cache=True).past_key_values.layers[0]
-    state = counting.from_config("m", config.to_dict())._layers[0].cache
+    state = counting.from_config("m", config.to_dict()).stack[0].cache
     # transformers keeps one more input for the convolution than vLLM does.
     with_that_input = state._replace(conv_tokens=state.conv_tokens + 1)
     tensors = [*kept.conv_states.values(), *kept.recurrent_states.values()]

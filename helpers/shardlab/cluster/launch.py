@@ -233,7 +233,7 @@ def _only_embeds(of_model: traits.Traits, options: EngineOptions) -> bool:
 
 
 def _oldest_vllm(workload: Workload, layout: Layout, of_model: traits.Traits) -> str:
-    by_family = workload.shape._first_vllm if workload.shape else (0, 0)
+    by_family = workload.shape.first_vllm if workload.shape else (0, 0)
     by_architecture = releases.version_of(architectures.added_in(of_model.architectures) or "0.0")
     return release_choice.oldest_release(
         layout.options, workload.version, max(by_family, by_architecture)

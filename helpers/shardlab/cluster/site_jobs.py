@@ -14,7 +14,7 @@ from shardlab import InputError, hardware, models, sites
 from shardlab.cluster import sbatch_command, script_copies, scripts, submitting
 from shardlab.cluster.launch import Launch, check_limits, prepare
 from shardlab.cluster.sbatch_command import Request, SbatchCommand
-from shardlab.models import files, hub_client, revisions
+from shardlab.models import files, hub_caches, revisions
 from shardlab.plumbing import paths, shell
 from shardlab.sites import overrides
 from shardlab.sites.keys import Site
@@ -92,7 +92,7 @@ def _model_cache(model: str, revision: str | None) -> dict[str, str]:
     resolved = models.resolve(model, revision)
     if resolved.folder or not resolved.hub_id or files.state(resolved) != "whole":
         return {}
-    for cache in hub_client.caches():
+    for cache in hub_caches.folders():
         if files.whole_copy(resolved.hub_id, cache, also=(), revision=revision):
             return {"HF_HUB_CACHE": str(cache)}
     return {}

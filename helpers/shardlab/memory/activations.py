@@ -3,7 +3,7 @@
 from shardlab.memory import mxfp4, runner
 from shardlab.memory.scenario import Scenario
 from shardlab.memory.weights import Ranks
-from shardlab.models.caches import Compressed
+from shardlab.models.kv_caches import Compressed
 from shardlab.models.shape import Layer, Shape, Tensor
 from shardlab.plumbing.units import MIB
 from shardlab.vllm.engine_options import GPU_BLOCK_TOKENS
@@ -23,7 +23,7 @@ _FIRST_VERSION_THAT_KEEPS_EXPERT_BUFFERS = (0, 13)
 
 def _up_projections(shape: Shape, routed: bool) -> list[Tensor]:
     found = []
-    for tensor in shape._distinct_tensors:
+    for tensor in shape.distinct_tensors:
         is_counted = tensor.name.endswith("up_proj") and tensor.columns > 1
         if is_counted and (tensor.expert == "routed") == routed:
             found.append(tensor)
@@ -37,7 +37,7 @@ def _in_experts(shape: Shape, ranks: Ranks) -> float:
     """
     numbers: float = 0
     for up in _up_projections(shape, routed=True):
-        width = up.rows if shape._whole_experts else up.rows / ranks.of_experts
+        width = up.rows if shape.whole_experts else up.rows / ranks.of_experts
         numbers = ranks.replicas * up.active * (max(width, up.columns) + max(2 * width, up.columns))
     return numbers
 
@@ -65,7 +65,7 @@ def _in_attention(layer: Layer, tp: int) -> float:
 
 
 def _keeps_expert_buffers(scenario: Scenario, ranks: Ranks) -> bool:
-    is_divided_up = scenario.shape._whole_experts or ranks.replicas > 1
+    is_divided_up = scenario.shape.whole_experts or ranks.replicas > 1
     if mxfp4.uses_triton(scenario) and not is_divided_up:  # one call, with buffers of its own
         return False
     return scenario.version >= _FIRST_VERSION_THAT_KEEPS_EXPERT_BUFFERS
@@ -83,7 +83,7 @@ def token_bytes(scenario: Scenario, ranks: Ranks) -> float:
     """One token at the widest point of a layer in vLLM, without the buffers that are kept."""
     shape = scenario.shape
     widths = [_in_mlp(shape, ranks.tp)]
-    widths += [_in_attention(layer, ranks.tp) for layer in shape._layer_of_each_cache]
+    widths += [_in_attention(layer, ranks.tp) for layer in shape.layer_of_each_cache]
     if not _keeps_expert_buffers(scenario, ranks):
         widths.append(_in_experts(shape, ranks))
     copies = _HIDDEN_COPIES_IF_COMPILED if _is_compiled(scenario) else _HIDDEN_COPIES
@@ -99,7 +99,7 @@ def _unpacked_latents(scenario: Scenario, tp: int) -> float:
     """Latent attention unpacks the keys and values of earlier tokens, many thousands at a time."""
     if scenario.version < runner.FIRST_VERSION_WITH_V1_ENGINE:
         return 0
-    tensors = scenario.shape._distinct_tensors
+    tensors = scenario.shape.distinct_tensors
     counted = [tensor for tensor in tensors if tensor.columns > 1]
     width = max((tensor.rows for tensor in counted if tensor.name.endswith("kv_b_proj")), default=0)
     requests, _ = runner.batch_limits(scenario)
@@ -114,7 +114,7 @@ def _while_compiling(scenario: Scenario, ranks: Ranks) -> float:
     """
     shape = scenario.shape
     tunes = _is_compiled(scenario) and scenario.version >= _FIRST_VERSION_THAT_TUNES_WHILE_COMPILING
-    if not tunes or shape._tower:  # with images, the table is read outside the compiled part
+    if not tunes or shape.tower:  # with images, the table is read outside the compiled part
         return 0
     _, tokens = runner.batch_limits(scenario)
     outputs = 2 * tokens * shape.hidden_size * NUMBER_BYTES  # the embeddings, and their norm
@@ -135,7 +135,7 @@ def _while_sampling(scenario: Scenario) -> float:
 def peak_in_vllm(scenario: Scenario, ranks: Ranks, is_first: bool, is_last: bool) -> float:
     """The peak that vLLM measures as it starts, on a GPU of the first, last or another stage."""
     _, tokens = runner.batch_limits(scenario)
-    of_index = _INDEX_SCORES if scenario.shape._is_sparse else 0
+    of_index = _INDEX_SCORES if scenario.shape.is_sparse else 0
     for_context = max(of_index, _unpacked_latents(scenario, ranks.tp))
     return max(
         tokens * token_bytes(scenario, ranks) + for_context,

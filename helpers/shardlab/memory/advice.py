@@ -21,7 +21,7 @@ def _cheaper_scenarios(scenario: Scenario, ranks: Ranks) -> dict[str, Scenario]:
     cheaper = {}
     if scenario.engine == "vllm" and scenario.cache_number_bytes > 1 and scenario.gpu.native_fp8:
         cheaper["--kv-cache-dtype fp8"] = replace(scenario, cache_dtype="fp8")
-    if scenario.shape._quantization:
+    if scenario.shape.quantization:
         return cheaper
     formats = _SMALLER_FORMATS[scenario.engine]
     if scenario.load_time_quantization in formats:
@@ -29,7 +29,7 @@ def _cheaper_scenarios(scenario: Scenario, ranks: Ranks) -> dict[str, Scenario]:
     for name in formats:
         smaller = quantized(scenario, name)
         shape = smaller.shape
-        if not (shape.tp_problem(ranks.tp) or shape._expert_problem(ranks.of_experts)):
+        if not (shape.tp_problem(ranks.tp) or shape.expert_problem(ranks.of_experts)):
             cheaper[f"--quantization {name}"] = smaller
     return cheaper
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardlab.memory import kernels
 from shardlab.memory.compressed import request_bytes
 from shardlab.memory.scenario import Scenario
-from shardlab.models.caches import Cache, Compressed, KeysAndValues, Latent, State
+from shardlab.models.kv_caches import Cache, Compressed, KeysAndValues, Latent, State
 from shardlab.plumbing.units import DTYPE_BYTES
 from shardlab.vllm.engine_options import GPU_BLOCK_TOKENS
 
@@ -50,7 +50,7 @@ def _state_bytes(scenario: Scenario, state: State, tp: int) -> int:
 
 def _layer_by_layer(scenario: Scenario, layers: range, tp: int, has_windows: bool) -> Request:
     total = 0
-    for layer in scenario.shape._layers[layers.start : layers.stop]:
+    for layer in scenario.shape.stack[layers.start : layers.stop]:
         if isinstance(layer.cache, State):
             total += _state_bytes(scenario, layer.cache, tp)
         elif layer.cache:
@@ -67,7 +67,7 @@ def in_transformers(scenario: Scenario, layers: range) -> float:
 def bytes_held(scenario: Scenario, tokens: float, tp: int) -> float:
     """What a running request of this length holds in vLLM, in all layers."""
     total = 0.0
-    for layer in scenario.shape._layers:
+    for layer in scenario.shape.stack:
         if isinstance(layer.cache, State):
             total += _STATE_BLOCKS * _state_bytes(scenario, layer.cache, tp)
         elif layer.cache:
@@ -90,7 +90,7 @@ def tokens_read(cache: KeysAndValues | Latent | Compressed, tokens: float) -> fl
 def bytes_read(scenario: Scenario, tokens: float, tp: int) -> float:
     """What a decode step reads for a request of this length, in all layers."""
     total = 0.0
-    for layer in scenario.shape._layers:
+    for layer in scenario.shape.stack:
         cache = layer.cache
         if isinstance(cache, State):
             total += _state_bytes(scenario, cache, tp)
@@ -108,7 +108,7 @@ def bytes_read(scenario: Scenario, tokens: float, tp: int) -> float:
 def _groups(scenario: Scenario) -> list[tuple[Cache, list[int]]]:
     """vLLM puts layers of one kind into groups of one size. Each block serves one group."""
     of_kind = defaultdict(list)
-    for index, layer in enumerate(scenario.shape._layers):
+    for index, layer in enumerate(scenario.shape.stack):
         if layer.cache:
             of_kind[layer.cache].append(index)
     fewest = min(map(len, of_kind.values()))
@@ -157,18 +157,18 @@ def _with_states(scenario: Scenario, caches: list[Cache], tp: int) -> Request:
 def in_vllm(scenario: Scenario, stages: list[range], tp: int, in_flight: int) -> list[Request]:
     """One request in each pipeline stage."""
     shape = scenario.shape
-    compressed = [layer.cache for layer in shape._layers if isinstance(layer.cache, Compressed)]
+    compressed = [layer.cache for layer in shape.stack if isinstance(layer.cache, Compressed)]
     if compressed:
         context = scenario.context
         held = [request_bytes(compressed, stage, context, in_flight) for stage in stages]
         return [Request(size, size) for size in held]
-    has_windows = any(_window(cache) for cache in shape._caches)
-    if not (has_windows or shape._is_hybrid) or scenario.version < _FIRST_VERSION_WITH_WINDOWS:
+    has_windows = any(_window(cache) for cache in shape.caches)
+    if not (has_windows or shape.is_hybrid) or scenario.version < _FIRST_VERSION_WITH_WINDOWS:
         return [_layer_by_layer(scenario, layers, tp, has_windows=False) for layers in stages]
 
     groups = _groups(scenario)
     caches = [cache for cache, _ in groups]
-    if shape._is_hybrid:
+    if shape.is_hybrid:
         one = _with_states(scenario, caches, tp)
     else:
         one = _with_windows(scenario, caches, tp, in_flight)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shardlab.memory import experts, fit, kernels, overhead, runner
 from shardlab.memory.result import Plan
 from shardlab.memory.scenario import NO_FLOAT16, Scenario, SiteChoice
-from shardlab.models.caches import KeysAndValues
+from shardlab.models.kv_caches import KeysAndValues
 from shardlab.models.shape import Shape
 from shardlab.plumbing.units import GIB
 from shardlab.vllm.engine_options import EngineOptions
@@ -27,7 +27,7 @@ def _nodes_of_a_replica(scenario: Scenario, plan: Plan) -> int:
 
 
 def _obstacles_from_vllm_0_32(scenario: Scenario, plan: Plan) -> Iterator[str]:
-    if scenario.shape._family == "qwen":
+    if scenario.shape.family == "qwen":
         yield "vLLM last ran first-generation Qwen models in 0.23."
     outside_share = (1 - scenario.utilization) * scenario.gpu.memory_gib * GIB
     is_default = scenario.utilization == 1 and not scenario.options.gpu_memory_utilization
@@ -44,11 +44,11 @@ def _obstacles_from_vllm_0_32(scenario: Scenario, plan: Plan) -> Iterator[str]:
 
 def too_old(shape: Shape, version: tuple[int, ...]) -> str | None:
     """Why this release of vLLM cannot load the model's family, or None."""
-    if version >= shape._first_vllm:
+    if version >= shape.first_vllm:
         return None
     return (
         f"vLLM {version[0]}.{version[1]} is too old for this model, which needs "
-        f"{shape._first_vllm[0]}.{shape._first_vllm[1]} or later. "
+        f"{shape.first_vllm[0]}.{shape.first_vllm[1]} or later. "
         f"Use an image or an environment with vLLM {RELEASE}."
     )
 
@@ -84,7 +84,7 @@ def _obstacles_of_vllm(scenario: Scenario, plan: Plan) -> Iterator[str]:
     problem = too_old(shape, scenario.version)
     if problem:
         yield problem
-    if shape._is_hybrid:
+    if shape.is_hybrid:
         yield from _obstacles_of_hybrid(scenario, plan)
     if scenario.spreads_experts and plan.replicas > 1:
         yield from _obstacles_of_spread_experts(scenario, plan)
@@ -97,7 +97,7 @@ def _obstacles_of_vllm(scenario: Scenario, plan: Plan) -> Iterator[str]:
         )
     if scenario.dtype == "bfloat16" and not gpu.native_bf16:
         yield f"The {gpu.name} has no bfloat16, and vLLM refuses it there. Leave --dtype out."
-    if scenario.dtype == "float16" and shape._family in NO_FLOAT16:
+    if scenario.dtype == "float16" and shape.family in NO_FLOAT16:
         yield "vLLM refuses float16 for this model, which overflows it. Leave --dtype out."
 
 
@@ -118,7 +118,7 @@ def _obstacles_of_site(scenario: Scenario, site: SiteChoice, plan: Plan) -> Iter
 def obstacles(scenario: Scenario, plan: Plan) -> Iterator[str]:
     """Why the engine would not start, however much memory there is."""
     yield from kernels.obstacles(scenario)
-    if scenario.shape._quantization.get("imagined"):
+    if scenario.shape.quantization.get("imagined"):
         yield NOT_MADE_WHILE_LOADING
     if scenario.site:
         yield from _obstacles_of_site(scenario, scenario.site, plan)
@@ -161,18 +161,18 @@ def _notes_on_layout(scenario: Scenario, plan: Plan) -> Iterator[str]:
 
 def _notes_on_cache(scenario: Scenario, plan: Plan) -> Iterator[str]:
     shape = scenario.shape
-    windows = [cache.window for cache in shape._caches if isinstance(cache, KeysAndValues)]
+    windows = [cache.window for cache in shape.caches if isinstance(cache, KeysAndValues)]
     if any(window and window < scenario.context for window in windows):
         yield (
             "This count of tokens holds only at this --max-model-len. Sliding layers keep only a "
             "request's last tokens, so with a shorter context the count is lower."
         )
-    if shape._is_hybrid and plan.requests >= 1 and not scenario.options.max_num_seqs:
+    if shape.is_hybrid and plan.requests >= 1 and not scenario.options.max_num_seqs:
         yield (
             "Recurrent layers keep a state for every request, however short it is. vLLM starts "
             f"only if --max-num-seqs states fit, so the plan sets it to {plan.max_num_seqs}."
         )
-    if shape._is_compressed:
+    if shape.is_compressed:
         yield (
             "This count is vLLM's, for requests whose prompts are still being read. A request "
             "takes much less after that, so more of them can run at once."
@@ -188,7 +188,7 @@ def uncounted_notes(options: EngineOptions) -> Iterator[str]:
 
 def warnings(scenario: Scenario) -> Iterator[str]:
     """What may stop a start although the plan allows it."""
-    yield from scenario.shape._assumptions
+    yield from scenario.shape.assumptions
     yield from kernels.warnings(scenario)
     if scenario.gpu.name == "MI300A" and scenario.utilization > _SHARE_BESIDE_CPUS:
         yield (

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from shardlab.models.caches import Compressed
+from shardlab.models.kv_caches import Compressed
 
 _BLOCK_TOKENS = 256
 _WINDOW_BLOCK_TOKENS = 64

@@ -18,9 +18,9 @@ def _is_on_offer(scenario: Scenario) -> bool:
 def variables(scenario: Scenario) -> dict[str, str]:
     """What must stand before a `vllm serve` line, so that it starts without nvcc."""
     shape = scenario.shape
-    if not _is_on_offer(scenario) or shape._is_sparse:
+    if not _is_on_offer(scenario) or shape.is_sparse:
         return {}
-    schemes = schemes_of(shape._quantization, None, shape._has_experts)
+    schemes = schemes_of(shape.quantization, None, shape.has_experts)
     if Scheme.FP8_BLOCKS in schemes and deep_gemm.takes_deep_gemm_unchecked(scenario.version):
         return WITHOUT_DEEP_GEMM
     return {}
@@ -35,7 +35,7 @@ def notes(scenario: Scenario) -> Iterator[str]:
 
 
 def warnings(scenario: Scenario) -> Iterator[str]:
-    if _is_on_offer(scenario) and scenario.shape._is_sparse:
+    if _is_on_offer(scenario) and scenario.shape.is_sparse:
         yield (
             "This model's sparse attention needs DeepGEMM, which compiles with nvcc 12.9 or later. "
             "Use vLLM's own image, or load a CUDA toolkit and set CUDA_HOME."

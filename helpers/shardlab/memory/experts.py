@@ -14,15 +14,15 @@ from shardlab.models.shape import Shape
 def check(shape: Shape, tp: int, replicas: int) -> None:
     """Raise if vLLM cannot spread the experts over these replicas."""
     gpus = tp * replicas
-    problem = shape._expert_problem(gpus)
+    problem = shape.expert_problem(gpus)
     if problem is None:
         return
-    if shape._whole_experts:
+    if shape.whole_experts:
         raise InputError(
             f"--expert-parallel is impossible here: {problem}. Leave it out, or use fewer GPUs."
         )
     way_out = "Change --replicas"
-    if gpus <= shape._experts:
+    if gpus <= shape.experts:
         way_out = "Add --expert-parallel, which gives each GPU whole experts, or change --replicas"
     raise InputError(
         f"--replicas {replicas} is impossible: vLLM cuts every expert over the {gpus} GPUs of all "
@@ -47,10 +47,10 @@ def replica_layouts(scenario: Scenario, gpus: int) -> list[Plan]:
     if gpus > node and not scenario.network.suits_every_layer:
         return []
     # Whole experts need no cutting, but a GPU that gets more of them holds up the others.
-    is_even = scenario.shape._experts % gpus == 0
-    can_cut = not scenario.shape._expert_problem(gpus)
+    is_even = scenario.shape.experts % gpus == 0
+    can_cut = not scenario.shape.expert_problem(gpus)
     chosen = with_whole_experts if is_even or not can_cut else scenario
-    if chosen.shape._expert_problem(gpus):
+    if chosen.shape.expert_problem(gpus):
         return []
     sizes = [tp for tp in search.replica_sizes(gpus, node) if not chosen.shape.tp_problem(tp)]
     return [fit.evaluate(chosen, tp, 1, gpus // tp) for tp in sizes]
@@ -92,7 +92,7 @@ def reason(scenario: Scenario, plan: Plan, wants_fewest_gpus: bool) -> Iterator[
             )
         else:
             why = "it has room for the most requests"
-        with_cut_experts = replace(scenario.shape, _whole_experts=False)
+        with_cut_experts = replace(scenario.shape, whole_experts=False)
         other = search.plan_on(scenario.with_shape(with_cut_experts, scenario.weight_format), gpus)
         way = f"--tp {other.tp} --pp {other.pp}" if other else ""
     else:
@@ -113,9 +113,9 @@ def notes(scenario: Scenario, tp: int, replicas: int, nodes: int) -> Iterator[st
     """What the user of such a layout should know."""
     shape = scenario.shape
     gpus = scenario.ranks(tp, replicas).of_experts
-    if shape._whole_experts and shape._experts % gpus:
+    if shape.whole_experts and shape.experts % gpus:
         yield (
-            f"{shape._experts} experts do not divide evenly among {gpus} GPUs. The plan is for a "
+            f"{shape.experts} experts do not divide evenly among {gpus} GPUs. The plan is for a "
             "GPU with one more, and the others wait for it."
         )
     if not scenario.spreads_experts or replicas == 1:

@@ -111,7 +111,7 @@ def _state_blocks(scenario: Scenario, stages: list[_Stage], with_margin: bool = 
 
 def _with_request_limit(scenario: Scenario, ranks: Ranks, pp: int) -> Scenario:
     """For a hybrid, halve --max-num-seqs until the cache holds so many short requests."""
-    if not scenario.shape._is_hybrid or scenario.options.max_num_seqs:
+    if not scenario.shape.is_hybrid or scenario.options.max_num_seqs:
         return scenario
     limit, _ = runner.batch_limits(scenario)
     while True:
@@ -172,7 +172,7 @@ def evaluate(scenario: Scenario, tp: int, pp: int, replicas: int = 1) -> Plan:
         ceiling_tokens_per_s=scenario.gpu.bandwidth_gb_s * 1e9 / read_per_token,
         parameters=shape.parameters,
         active_parameters=shape.active_parameters,
-        expert_parallel=shape._whole_experts,
+        expert_parallel=shape.whole_experts,
         max_num_seqs=scenario.options.max_num_seqs,
     )
 

@@ -117,7 +117,7 @@ def _mixed(parts: list[tuple[frozenset[str], Format]], kept: frozenset[str]) -> 
 def as_if_quantized(shape: Shape, method: str) -> Shape:
     """The usual 4-bit checkpoint of an unquantized model."""
     config = {"quant_method": method, "bits": 4, "group_size": 128, "imagined": True}
-    return replace(shape, _quantization=config)
+    return replace(shape, quantization=config)
 
 
 def _awq_or_gptq(config: Mapping[str, Any], kept: frozenset[str]) -> Format:
@@ -164,19 +164,19 @@ def _modelopt(config: Mapping[str, Any], kept: frozenset[str]) -> Format | None:
 
 def _from_files(shape: Shape, method: object) -> Format:
     """The format of an unknown method: the stored bits of the last layer, over its weights."""
-    if not shape._layers[0].stored:
+    if not shape.stack[0].stored:
         raise InputError(
             f"The planner cannot count the {method!r} quantization of {shape.name} "
             "from a config alone. Give its Hub id, or a folder that has its safetensors files."
         )
-    layer = shape._layers[-1]
+    layer = shape.stack[-1]
     stored_bits = sum(tensor.size * tensor.stored_bits for tensor in layer.stored)
     weights = sum(tensor.size for tensor in layer.tensors)
     return Format(str(method), stored_bits / weights)
 
 
 def _of_checkpoint(shape: Shape) -> Format:
-    config = shape._quantization
+    config = shape.quantization
     method = config.get("quant_method")
     kept = _kept_modules(config)
     if method in READY_MADE:
@@ -200,7 +200,7 @@ def _of_checkpoint(shape: Shape) -> Format:
 
 def format_of(shape: Shape, at_load: str | None) -> Format | None:
     """The checkpoint's format, or else the one that is asked for. None means not quantized."""
-    if not shape._quantization:
+    if not shape.quantization:
         return AT_LOAD[at_load] if at_load else None
     try:
         found = _of_checkpoint(shape)

@@ -7,7 +7,7 @@ for decoding. The driver holds the graphs, and all of them share one pool for th
 from shardlab.memory import activations, runner
 from shardlab.memory.scenario import Scenario
 from shardlab.memory.weights import Ranks
-from shardlab.models.caches import KeysAndValues, Latent
+from shardlab.models.kv_caches import KeysAndValues, Latent
 from shardlab.plumbing.units import MIB
 
 # The driver's memory for one layer at one batch size, as six models took it on an H100.
@@ -27,7 +27,7 @@ _FIRST_VERSION_WHOSE_SECOND_RUNNER_DOES = (0, 29)
 
 def _batch_sizes(scenario: Scenario) -> list[int]:
     requests, tokens = runner.batch_limits(scenario)
-    if scenario.shape._family == "gpt_oss":
+    if scenario.shape.family == "gpt_oss":
         largest = 1024
     else:
         largest = min(2 * requests, 1024 if runner.generation(scenario.gpu) == 10 else 512)
@@ -41,7 +41,7 @@ def _split_results(scenario: Scenario, tp: int, requests: int) -> float:
     if runner.generation(scenario.gpu) != 9 or requests > _MOST_REQUESTS_WITH_SPLITS:
         return 0
     widths = [0]
-    for cache in shape._caches:
+    for cache in shape.caches:
         if isinstance(cache, KeysAndValues) and cache.head_dim <= _WIDEST_FLASH_HEAD:
             widths.append(cache.head_dim)
         elif isinstance(cache, Latent) and not cache.sparse and scenario.cache_number_bytes > 1:

@@ -70,7 +70,7 @@ def _applies(scenario: Scenario) -> bool:
 def _schemes_of(scenario: Scenario) -> list[Scheme | None]:
     shape = scenario.shape
     at_load = scenario.load_time_quantization
-    return list(dict.fromkeys(schemes.schemes_of(shape._quantization, at_load, shape._has_experts)))
+    return list(dict.fromkeys(schemes.schemes_of(shape.quantization, at_load, shape.has_experts)))
 
 
 def _refusal(scheme: Scheme, scenario: Scenario, column: str) -> str:
@@ -90,7 +90,7 @@ def _obstacles_of_dtype(scenario: Scenario, schemes: list[Scheme | None]) -> Ite
     if Scheme.MXFP4 in schemes and scenario.dtype != "bfloat16":
         yield "vLLM runs MXFP4 only with bfloat16. Leave --dtype out."
     # compressed-tensors alone passes vLLM's check of the type.
-    is_checked = scenario.shape._quantization.get("quant_method") != "compressed-tensors"
+    is_checked = scenario.shape.quantization.get("quant_method") != "compressed-tensors"
     if any(schemes) and is_checked and scenario.dtype == "float32":
         yield (
             "vLLM cannot compute with this format in float32. "
@@ -104,13 +104,13 @@ def _has_fp8_cache(scenario: Scenario) -> bool:
 
 def unpacks_latent_cache(scenario: Scenario) -> bool:
     """Whether the kernel for sparse attention reads a prompt's FP8 cache through a 16-bit copy."""
-    is_packed_latent = scenario.shape._is_latent and packs_latent_cache(scenario)
+    is_packed_latent = scenario.shape.is_latent and packs_latent_cache(scenario)
     return is_packed_latent and _column(scenario.gpu) == "9.0"
 
 
 def packs_latent_cache(scenario: Scenario) -> bool:
     """Whether the GPU's kernel for sparse attention has a layout of its own for an FP8 cache."""
-    is_fp8_and_sparse = scenario.shape._is_sparse and _has_fp8_cache(scenario)
+    is_fp8_and_sparse = scenario.shape.is_sparse and _has_fp8_cache(scenario)
     return is_fp8_and_sparse and _column(scenario.gpu) in ("9.0", "12.0")
 
 
@@ -124,7 +124,7 @@ def _chosen_attention(scenario: Scenario) -> str | None:
 def _needs_triton_attention(scenario: Scenario) -> bool:
     """Below Hopper, nothing else has attention with sinks, a latent cache or very wide heads."""
     shape = scenario.shape
-    is_special = shape._family in ("gpt_oss", "gemma4_text") or shape._is_latent
+    is_special = shape.family in ("gpt_oss", "gemma4_text") or shape.is_latent
     return is_special or _chosen_attention(scenario) == _TRITON_ATTENTION
 
 
@@ -132,7 +132,7 @@ def _obstacles_of_cache(scenario: Scenario, column: str) -> Iterator[str]:
     gpu = scenario.gpu
     if scenario.cache_dtype == "bfloat16" and not gpu.native_bf16:
         yield f"The {gpu.name} has no bfloat16 for the cache. Leave --kv-cache-dtype out."
-    if scenario.shape._is_compressed and not _has_fp8_cache(scenario):
+    if scenario.shape.is_compressed and not _has_fp8_cache(scenario):
         yield "vLLM keeps this model's cache only in FP8. Leave --kv-cache-dtype out."
     # Triton reads an FP8 cache from Ada on, and FlashInfer from Ampere on.
     is_unread = column == "7.5" or (column == "8.0" and _needs_triton_attention(scenario))
@@ -146,9 +146,9 @@ def _obstacles_of_cache(scenario: Scenario, column: str) -> Iterator[str]:
 
 
 def _takes_e5m2(scenario: Scenario) -> bool:
-    config = scenario.shape._quantization
+    config = scenario.shape.quantization
     may_have_scales = config.get("quant_method") in ("fp8", "modelopt")
-    return not (scenario.shape._is_latent or may_have_scales or schemes.asks_for_fp8_cache(config))
+    return not (scenario.shape.is_latent or may_have_scales or schemes.asks_for_fp8_cache(config))
 
 
 def obstacles(scenario: Scenario) -> list[str]:
@@ -162,7 +162,7 @@ def obstacles(scenario: Scenario) -> list[str]:
         if gpu.architecture and not is_amd(gpu):
             return [f"This vLLM needs a T4 or newer. On the {gpu.name}, use --engine transformers."]
         return [NO_BITSANDBYTES] if Scheme.BITSANDBYTES in schemes else []
-    if scenario.shape._is_sparse and column not in _WITH_SPARSE_ATTENTION:
+    if scenario.shape.is_sparse and column not in _WITH_SPARSE_ATTENTION:
         return [
             f"vLLM has no kernel for this model's sparse attention on the {gpu.name}. Use Hopper, "
             "Blackwell or an MI300, or a model without it, such as DeepSeek-R1 or GLM-4.7."
@@ -178,13 +178,13 @@ def _defaults_to_flashinfer(scenario: Scenario) -> bool:
     column = _column(scenario.gpu)
     if _chosen_attention(scenario) or not _applies(scenario) or obstacles(scenario):
         return False
-    if scenario.shape._family == "gemma4_text":  # vLLM sets another back end for it
+    if scenario.shape.family == "gemma4_text":  # vLLM sets another back end for it
         return False
-    if column == "10.0" or (column == "12.0" and scenario.shape._is_sparse):
+    if column == "10.0" or (column == "12.0" and scenario.shape.is_sparse):
         return True
-    if scenario.shape._is_latent or scenario.dtype == "float32":
+    if scenario.shape.is_latent or scenario.dtype == "float32":
         return False
-    if scenario.shape._family == "gpt_oss" and column != "9.0":
+    if scenario.shape.family == "gpt_oss" and column != "9.0":
         return column == "12.0"
     if column == "9.0":
         return scenario.cache_dtype == "fp8_e5m2"
@@ -195,7 +195,7 @@ def attention_backend(scenario: Scenario) -> str | None:
     """The back end with which vLLM starts without nvcc, where that costs little."""
     # On a B200, FlashInfer is the fast path for everything, and so it stays.
     has_other_kernel = _column(scenario.gpu) not in ("8.0", "10.0")
-    if scenario.shape._is_sparse:
+    if scenario.shape.is_sparse:
         return None
     return _TRITON_ATTENTION if has_other_kernel and _defaults_to_flashinfer(scenario) else None
 
@@ -212,7 +212,7 @@ def _warnings_on_attention(scenario: Scenario) -> Iterator[str]:
     elif _defaults_to_flashinfer(scenario):
         # For sparse attention with a 16-bit cache, a B200 takes FlashMLA above 16 heads a GPU.
         depends_on_tp = (
-            scenario.shape._is_sparse and _column(gpu) == "10.0" and not _has_fp8_cache(scenario)
+            scenario.shape.is_sparse and _column(gpu) == "10.0" and not _has_fp8_cache(scenario)
         )
         uses = "may use" if depends_on_tp else "uses"
         yield f"On the {gpu.name}, vLLM {uses} FlashInfer for attention. {_GET_KERNELS}"

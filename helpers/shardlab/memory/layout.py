@@ -71,7 +71,7 @@ def _check_possible(workload: Workload, tp: int, pp: int, replicas: int = 1) -> 
     problem = shape.tp_problem(tp)
     if problem:
         way_out = f"Use one of {shape.tp_sizes(16)}, and --pp for more GPUs"
-        if shape._has_experts and not replace(shape, _whole_experts=True).tp_problem(tp):
+        if shape.has_experts and not replace(shape, whole_experts=True).tp_problem(tp):
             way_out += "; or add --expert-parallel, which gives each GPU whole experts"
         raise InputError(f"--tp {tp} is impossible: {problem}. {way_out}.")
     if workload.spreads_experts:

@@ -9,7 +9,7 @@ from shardlab.memory.weights import ExpertPadding
 def uses_triton(scenario: Scenario) -> bool:
     """Whether the experts are in MXFP4, and get the Triton kernels for Hopper."""
     is_mxfp4 = scenario.weight_format is not None and scenario.weight_format.name == "mxfp4"
-    return is_mxfp4 and scenario.shape._family == "gpt_oss" and generation(scenario.gpu) == 9
+    return is_mxfp4 and scenario.shape.family == "gpt_oss" and generation(scenario.gpu) == 9
 
 
 def padding(scenario: Scenario) -> ExpertPadding:

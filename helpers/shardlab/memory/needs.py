@@ -61,7 +61,7 @@ def clock(minutes: int) -> str:
 
 def _stored_gib(scenario: Scenario) -> float:
     """The size of the files. Quantizing while loading does not make them smaller."""
-    if scenario.shape._quantization:
+    if scenario.shape.quantization:
         return scenario.weights.total / GIB
     return scenario.shape.parameters * DTYPE_BYTES[scenario.shape.dtype] / GIB
 

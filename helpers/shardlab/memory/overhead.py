@@ -41,7 +41,7 @@ def _image_bytes(scenario: Scenario, step_tokens: int, tp: int, activations: flo
     vLLM makes room for a step full of images, or for the largest image or video.
     """
     shape = scenario.shape
-    tower = shape._tower
+    tower = shape.tower
     if tower is None:
         return 0
     tokens = max(step_tokens, tower.most_tokens, min(tower.video_tokens, scenario.context))
@@ -66,9 +66,9 @@ def reserved_with_weights(scenario: Scenario) -> float:
 
 def _index_bytes(scenario: Scenario) -> float:
     """What the index of sparse attention needs beyond that buffer, which it uses first."""
-    if not scenario.shape._is_sparse:
+    if not scenario.shape.is_sparse:
         return 0
-    if scenario.shape._is_compressed:  # four requests' entries at a time, unpacked to 16 bits
+    if scenario.shape.is_compressed:  # four requests' entries at a time, unpacked to 16 bits
         _, tokens = batch_limits(scenario)
         entries = scenario.context / _LEAST_COMPRESSION + tokens
         return _UNPACKED_REQUESTS * entries * scenario.shape.head_dim * NUMBER_BYTES

@@ -17,7 +17,7 @@ _SAVING_WORTH_A_NOTE = 0.2
 
 
 def for_layout(scenario: Scenario, plan: Plan) -> Scenario:
-    if plan.expert_parallel and not scenario.shape._whole_experts:
+    if plan.expert_parallel and not scenario.shape.whole_experts:
         return scenario.with_expert_parallel()
     return scenario
 

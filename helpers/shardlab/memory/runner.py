@@ -52,15 +52,15 @@ def is_second(scenario: Scenario) -> bool:
     version = scenario.version
     if version >= (0, 29):
         return True
-    if version >= (0, 24) and shape._family in ("deepseek_v2", "qwen2_moe", "granitemoe"):
+    if version >= (0, 24) and shape.family in ("deepseek_v2", "qwen2_moe", "granitemoe"):
         return True
     if version >= (0, 25):
-        return not (shape._has_experts or shape._is_hybrid)
+        return not (shape.has_experts or shape.is_hybrid)
     if version < (0, 24) and scenario.weight_format:
         return False
-    if shape._family in ("llama", "mistral"):
+    if shape.family in ("llama", "mistral"):
         return version >= (0, 23)
-    return shape._family == "qwen3" and version >= (0, 22)
+    return shape.family == "qwen3" and version >= (0, 22)
 
 
 def has_growing_cache(scenario: Scenario) -> bool:

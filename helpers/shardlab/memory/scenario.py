@@ -53,7 +53,7 @@ class Scenario:
 
     @property
     def spreads_experts(self) -> bool:
-        return self.shape._has_experts and self.engine == "vllm" and not self.separate_replicas
+        return self.shape.has_experts and self.engine == "vllm" and not self.separate_replicas
 
     @property
     def network(self) -> Network:
@@ -67,7 +67,7 @@ class Scenario:
         return replace(self, shape=shape, weight_format=weight_format, weights=weights)
 
     def with_expert_parallel(self) -> "Scenario":
-        changed = self.with_shape(replace(self.shape, _whole_experts=True), self.weight_format)
+        changed = self.with_shape(replace(self.shape, whole_experts=True), self.weight_format)
         return replace(changed, options=replace(self.options, enable_expert_parallel=True))
 
     @property
@@ -82,14 +82,14 @@ class Scenario:
 
     @property
     def load_time_quantization(self) -> str | None:
-        if self.weight_format and not self.shape._quantization:
+        if self.weight_format and not self.shape.quantization:
             return self.weight_format.name
         return None
 
     def engine_options(self) -> EngineOptions:
         """The options that make the engine do what was planned."""
         cache_dtype = self.options.kv_cache_dtype
-        if self.shape._is_sparse and self.cache_dtype == "fp8":
+        if self.shape.is_sparse and self.cache_dtype == "fp8":
             cache_dtype = "fp8"  # a checkpoint's own wish reaches vLLM as a name with fewer kernels
         return replace(
             for_checkpoint(self.options, self.shape, self.version),
@@ -103,9 +103,9 @@ class Scenario:
 
 def for_checkpoint(options: EngineOptions, shape: Shape, version: tuple[int, ...]) -> EngineOptions:
     """`options`, with what an already quantized checkpoint needs on any GPU."""
-    if not shape._quantization:
+    if not shape.quantization:
         return options
-    is_deprecated = shape._quantization.get("quant_method") == "fbgemm_fp8" and version >= (0, 32)
+    is_deprecated = shape.quantization.get("quant_method") == "fbgemm_fp8" and version >= (0, 32)
     return replace(options, quantization=None, allow_deprecated_quantization=is_deprecated or None)
 
 
@@ -115,16 +115,16 @@ def default_dtype(shape: Shape, gpu: GpuSpec, engine: str) -> str:
     if engine == "vllm" and dtype == "float32":  # vLLM halves such a checkpoint by itself
         dtype = "bfloat16"
     if dtype == "bfloat16" and not gpu.native_bf16:
-        return "float32" if shape._family in NO_FLOAT16 else "float16"
+        return "float32" if shape.family in NO_FLOAT16 else "float16"
     return dtype
 
 
 def _default_cache_dtype(shape: Shape, gpu: GpuSpec, engine: str) -> str:
     if engine != "vllm":
         return "auto"
-    is_glm_on_b200 = shape._family == "glm_moe_dsa" and gpu.architecture == "10.0"
-    has_only_fp8_kernel = shape._is_compressed or (shape._is_sparse and gpu.architecture == "12.0")
-    if schemes.asks_for_fp8_cache(shape._quantization) or is_glm_on_b200 or has_only_fp8_kernel:
+    is_glm_on_b200 = shape.family == "glm_moe_dsa" and gpu.architecture == "10.0"
+    has_only_fp8_kernel = shape.is_compressed or (shape.is_sparse and gpu.architecture == "12.0")
+    if schemes.asks_for_fp8_cache(shape.quantization) or is_glm_on_b200 or has_only_fp8_kernel:
         return "fp8"
     return "auto"
 
@@ -145,8 +145,8 @@ def _unpacked_from_fp8(scenario: Scenario) -> Scenario:
     )
     shape = replace(
         scenario.shape,
-        _layers=tuple(layer._replace(stored=()) for layer in scenario.shape._layers),
-        _assumptions=(*scenario.shape._assumptions, assumption),
+        stack=tuple(layer._replace(stored=()) for layer in scenario.shape.stack),
+        assumptions=(*scenario.shape.assumptions, assumption),
     )
     return scenario.with_shape(shape, None)
 
@@ -154,7 +154,7 @@ def _unpacked_from_fp8(scenario: Scenario) -> Scenario:
 def quantized(scenario: Scenario, quantization: str | None) -> Scenario:
     """`scenario` with the format in which its engine would really hold the weights."""
     shape = scenario.shape
-    if quantization in formats.READY_MADE and not shape._quantization:
+    if quantization in formats.READY_MADE and not shape.quantization:
         shape = formats.as_if_quantized(shape, quantization)
     weight_format = formats.format_of(shape, quantization)
     scenario = scenario.with_shape(shape, weight_format)
@@ -162,7 +162,7 @@ def quantized(scenario: Scenario, quantization: str | None) -> Scenario:
         return scenario
 
     uses_bitsandbytes = scenario.load_time_quantization in ("nf4", "int8")
-    if uses_bitsandbytes and shape._has_experts and scenario.version >= (5, 0):
+    if uses_bitsandbytes and shape.has_experts and scenario.version >= (5, 0):
         return scenario.with_shape(shape, replace(weight_format, kept=frozenset({"experts"})))
     if weight_format.name == "fp8" and not scenario.gpu.native_fp8:
         return _unpacked_from_fp8(scenario)

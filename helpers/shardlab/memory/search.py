@@ -98,7 +98,7 @@ def smallest_replica(scenario: Scenario, replicas: int) -> int:
     found = 1
     for gpus in _usual_gpu_counts(scenario):
         plan = plan_on(scenario, gpus, replicas) if gpus <= node else None
-        if plan is None or scenario.shape._expert_problem(plan.tp * replicas):
+        if plan is None or scenario.shape.expert_problem(plan.tp * replicas):
             continue
         found = gpus
         if plan.verdict == "fits":

@@ -88,12 +88,12 @@ def _share(shape: Shape, tensor: Tensor, ranks: Ranks) -> float:
     """The part of the tensor that the fullest GPU holds."""
     if tensor.split in ("none", "copied"):
         return 1
-    if tensor.expert == "routed" and shape._whole_experts:
+    if tensor.expert == "routed" and shape.whole_experts:
         return math.ceil(tensor.copies / ranks.of_experts) / tensor.copies
     if tensor.expert == "routed":
         return 1 / ranks.of_experts
     # Here each GPU takes a part of the tokens through the experts, and needs all of a shared one.
-    if tensor.expert == "shared" and shape._whole_experts and ranks.replicas > 1:
+    if tensor.expert == "shared" and shape.whole_experts and ranks.replicas > 1:
         return 1
     return 1 / min(ranks.tp, tensor.most_parts or ranks.tp)
 
@@ -107,7 +107,7 @@ class Weights:
         self._number_bytes = number_bytes
         # Most layers are alike, and a search asks for many layouts.
         self._distinct: dict[_Layer, list[int]] = {}
-        for index, layer in enumerate(shape._layers):
+        for index, layer in enumerate(shape.stack):
             held = _Layer(
                 counted=self._with_formats(layer.tensors, index),
                 stored=self._with_formats(layer.stored, index),
@@ -136,7 +136,7 @@ class Weights:
         if form is None:
             return size * self._number_bytes
         if padding and tensor.expert == "routed":
-            parts = 1 if self._shape._whole_experts else ranks.of_experts
+            parts = 1 if self._shape.whole_experts else ranks.of_experts
             return _padded_bytes(tensor, parts, padding) * tensor.copies * share * parts
         total = size * form.bits / 8
         if tensor.columns > 1:
@@ -170,15 +170,15 @@ class Weights:
 
     def others(self, tp: int = 1) -> float:
         """The bytes on one GPU of what is neither a layer nor a table, such as a vision tower."""
-        parameters = self._shape._other_parameters / tp
-        tower = self._shape._tower
+        parameters = self._shape.other_parameters / tp
+        tower = self._shape.tower
         if tower:
             parameters += tower.parameters / tp if tower.is_split else tower.parameters
         return parameters * self._number_bytes
 
     @property
     def rotary_table(self) -> int:
-        return self._shape._rotary_numbers * self._number_bytes
+        return self._shape.rotary_numbers * self._number_bytes
 
     @property
     def total(self) -> float:

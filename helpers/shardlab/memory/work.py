@@ -14,7 +14,7 @@ from shardlab.memory.load import Load
 from shardlab.memory.result import Plan
 from shardlab.memory.scenario import Scenario
 from shardlab.memory.weights import Pass
-from shardlab.models.caches import Compressed, KeysAndValues, Latent
+from shardlab.models.kv_caches import Compressed, KeysAndValues, Latent
 from shardlab.plumbing.units import DTYPE_BYTES, GIB
 
 
@@ -53,7 +53,7 @@ def _attention_flops(scenario: Scenario, tokens: int, tp: int) -> float:
     """Each head multiplies a token with the keys, then the values, of the tokens before it."""
     shape = scenario.shape
     total = 0.0
-    for layer in shape._layers:
+    for layer in shape.stack:
         if isinstance(layer.cache, KeysAndValues | Compressed):
             head_dim = layer.cache.head_dim
         elif isinstance(layer.cache, Latent):
@@ -81,7 +81,7 @@ def _messages(scenario: Scenario, plan: Plan) -> tuple[Messages, ...]:
 
     ranks = scenario.ranks(plan.tp, plan.replicas)
     with_experts = sum(
-        any(tensor.expert == "routed" for tensor in layer.tensors) for layer in shape._layers
+        any(tensor.expert == "routed" for tensor in layer.tensors) for layer in shape.stack
     )
     return (
         all_reduce(2 * shape.layers - with_experts, plan.tp, vectors=1),

@@ -47,7 +47,7 @@ class Workload:
     @property
     def spreads_experts(self) -> bool:
         """Whether its replicas hold one set of experts between them."""
-        has_experts = self.shape is not None and self.shape._has_experts
+        has_experts = self.shape is not None and self.shape.has_experts
         return has_experts and self.engine == "vllm" and not self.separate_replicas
 
     @property
@@ -145,9 +145,9 @@ def _unplanned_options(
     problem = caveats.too_old(shape, version)
     if problem:
         raise InputError(problem)
-    if not shape._quantization and options.quantization in formats.READY_MADE:
+    if not shape.quantization and options.quantization in formats.READY_MADE:
         raise InputError(f"--quantization {options.quantization}: {caveats.NOT_MADE_WHILE_LOADING}")
-    if shape._quantization and options.quantization:
+    if shape.quantization and options.quantization:
         formats.format_of(shape, options.quantization)  # raises if the two formats differ
     return for_checkpoint(options, shape, version)
 
@@ -155,9 +155,9 @@ def _unplanned_options(
 def _for_expert_parallel(shape: Shape, engine: str) -> Shape:
     if engine != "vllm":
         raise InputError("--expert-parallel is vLLM's. Leave it out, or use --engine vllm.")
-    if not shape._has_experts:
+    if not shape.has_experts:
         raise InputError(f"{shape.name} has no experts. Leave --expert-parallel out.")
-    return replace(shape, _whole_experts=True)
+    return replace(shape, whole_experts=True)
 
 
 def workload(
@@ -186,7 +186,7 @@ def workload(
     if shape and options.enable_expert_parallel:
         shape = _for_expert_parallel(shape, engine)
     if shape and options.language_model_only:
-        shape = replace(shape, _tower=None)
+        shape = replace(shape, tower=None)
     if shape and server and engine == "vllm":
         options = user_flags.with_reasoning_parser(options, model.reasoning_parser, version)
     if server and tool_parsers.lacks_tool_parser(options):

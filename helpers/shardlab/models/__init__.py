@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from shardlab import InputError
-from shardlab.models import hub_client, revisions, thinking
-from shardlab.models.built_in import CONFIGS, MODELS, lookup
+from shardlab.models import built_in, headers, hub_caches, hub_client, revisions, thinking
 from shardlab.models.counting import from_config
-from shardlab.models.headers import in_folder, on_hub
 from shardlab.models.quantization import MODELOPT_FILE
 from shardlab.models.shape import Shape
 from shardlab.plumbing import paths
@@ -66,7 +64,7 @@ class Model:
         """Whether `shape` may fail without the Hub."""
         if self.config_file or self.hub_id is None or self.lacks_owner:
             return False
-        if _config_if_built_in(self.hub_id) is None:
+        if built_in.with_same_shape(self.hub_id) is None:
             return True
         return not self._is_default_branch and not revisions.is_full_commit(self.revision)
 
@@ -81,11 +79,11 @@ class Model:
         A resumed job names its commit, and must get a plan on a login node with no network. A
         branch or a tag gets no such stand-in, as it often holds a quantized copy.
         """
-        if self.config_file or not self.hub_id or not _config_if_built_in(self.hub_id):
+        if self.config_file or not self.hub_id or not built_in.with_same_shape(self.hub_id):
             return False
         if not revisions.is_full_commit(self.revision):
             return False
-        return hub_client.withholds_config(self.hub_id, self.revision)
+        return hub_client.withholds_config(self.hub_id, self.revision, hub_caches.folders())
 
     @property
     def notes(self) -> list[str]:
@@ -110,7 +108,7 @@ class Model:
                 f"{self.typed[:200]!r} is neither an existing path nor a Hub id of the form "
                 "owner/name."
             )
-        hint = suggestion(self.typed, (model.split("/")[1] for model in MODELS))
+        hint = suggestion(self.typed, (model.split("/")[1] for model in built_in.MODELS))
         return InputError(
             f"Unknown model {self.typed[:200]!r}.{hint} "
             "Any other needs its Hub id (owner/name) or its path."
@@ -124,18 +122,32 @@ class Model:
             if self.config_file.name != "config.json":  # a loose config, not the folder's own
                 return from_config(self.typed, config)
             folder = self.config_file.parent
-            headers = functools.partial(in_folder, folder)
-            modelopt = functools.partial(_optional_json, folder / MODELOPT_FILE)
-            return from_config(self.typed, config, headers, modelopt)
+            return from_config(
+                self.typed,
+                config,
+                lambda: headers.in_folder(folder),
+                lambda: _optional_json(folder / MODELOPT_FILE),
+            )
         if not self.hub_id or self.lacks_owner:
             raise self.not_found()
-        built_in = _config_if_built_in(self.hub_id)
-        if built_in and (self._is_default_branch or self.shape_is_assumed):
-            return from_config(self.hub_id, built_in)
-        config = _read_config(hub_client.config_file(self.hub_id, self.revision))
-        headers = functools.partial(on_hub, self.hub_id, self.revision)
-        modelopt = functools.partial(_modelopt_file_on_hub, self.hub_id, self.revision)
-        return from_config(self.hub_id, config, headers, modelopt)
+        stored = built_in.with_same_shape(self.hub_id)
+        if stored and (self._is_default_branch or self.shape_is_assumed):
+            return from_config(self.hub_id, stored)
+        return _shape_on_hub(self.hub_id, self.revision)
+
+    def config(self, ask_hub: bool) -> dict[str, Any]:
+        """Its config.json, or else the built-in one. It is empty if neither can be had."""
+        if self.config_file:
+            return _read_config(self.config_file)
+        if not self.hub_id or self.lacks_owner:
+            return {}
+        stored = built_in.with_same_shape(self.hub_id) or {}
+        if not (ask_hub and self.needs_hub):
+            return stored
+        caches = hub_caches.folders()
+        if hub_client.withholds_config(self.hub_id, self.revision, caches):
+            return stored
+        return _read_config(hub_client.config_file(self.hub_id, self.revision, caches))
 
     def _tokenizer_config(self) -> dict[str, Any]:
         """Empty unless the model is a folder that has one."""
@@ -156,22 +168,16 @@ class Model:
         name = self.hub_id or Path(self.name).name
         if self.config_file and self.config_file.name != "config.json":
             name = self.config_file.stem
-        return thinking.parser(self.shape._family, name, self._chat_template())
+        return thinking.parser(self.shape.family, name, self._chat_template())
 
     @property
     def has_own_code(self) -> bool:
         """Whether loading it runs Python code from its repository."""
-        return self.shape._has_own_code or bool(self._tokenizer_config().get("auto_map"))
+        return self.shape.has_own_code or bool(self._tokenizer_config().get("auto_map"))
 
 
 def _looks_like_path(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.endswith(".json")
-
-
-def _config_if_built_in(hub_id: str) -> dict[str, Any] | None:
-    # Each of Meta's base models has the shape of its instruct model.
-    known = lookup(hub_id) or lookup(hub_id.removeprefix("meta-llama/"))
-    return CONFIGS[known] if known else None
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -192,8 +198,14 @@ def _optional_json(path: Path | None) -> dict[str, Any]:
     return _read_config(path) if path and paths.exists(path) else {}
 
 
-def _modelopt_file_on_hub(hub_id: str, revision: str | None) -> dict[str, Any]:
-    return _optional_json(hub_client.optional_file(hub_id, MODELOPT_FILE, revision))
+def _shape_on_hub(hub_id: str, revision: str | None) -> Shape:
+    caches = hub_caches.folders()
+    return from_config(
+        hub_id,
+        _read_config(hub_client.config_file(hub_id, revision, caches)),
+        lambda: headers.on_hub(hub_id, revision, caches),
+        lambda: _optional_json(hub_client.optional_file(hub_id, MODELOPT_FILE, revision, caches)),
+    )
 
 
 def _named(typed: str) -> Model:
@@ -205,9 +217,9 @@ def _named(typed: str) -> Model:
         snapshot = revisions.snapshot_of(config_file.parent.absolute().as_posix())
         hub_id = snapshot[0] if snapshot else None
         return Model(typed, config_file, hub_id)
-    built_in = lookup(typed)
-    if built_in:
-        return Model(typed, hub_id=built_in)
+    known = built_in.lookup(typed)
+    if known:
+        return Model(typed, hub_id=known)
     if _HUB_ID.fullmatch(typed) and not _looks_like_path(typed):
         return Model(typed, hub_id=typed)
     return Model(typed)
@@ -244,5 +256,13 @@ def resolve(model: str | os.PathLike[str], revision: str | None = None) -> Model
 
 
 def describe(model: str | os.PathLike[str]) -> Shape:
-    """The shape of a local folder or config.json, a name from `MODELS`, or a Hub id."""
+    """The sizes of a model. No weights are read.
+
+    Args:
+        model: A model's folder or its config.json, a name from `MODELS`, or a Hub id. Only a Hub
+            id that is neither built in nor cached needs the network.
+
+    Raises:
+        InputError: The model is not found, or the planner cannot count it.
+    """
     return resolve(model).shape

@@ -1,8 +1,8 @@
 """The tensors and cache of each kind of attention: ordinary, latent, compressed, recurrent."""
 
 from shardlab import InputError
-from shardlab.models.caches import Compressed, KeysAndValues, Latent, State
 from shardlab.models.config import Config
+from shardlab.models.kv_caches import Compressed, KeysAndValues, Latent, State
 from shardlab.models.shape import Layer, Tensor
 
 INDEXED_RATIO = 4

@@ -1,11 +1,21 @@
 """The built-in names: popular models whose plans need no token and no network."""
 
 import re
+import tomllib
+from pathlib import Path
 from typing import Any
 
-from shardlab.models import classic_models, recent_models
 
-CONFIGS = classic_models.CONFIGS | recent_models.CONFIGS
+def _read() -> dict[str, dict[str, Any]]:
+    tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    configs: dict[str, dict[str, Any]] = {}
+    for model, table in tables.items():
+        base = configs[table.pop("like")] if "like" in table else {"dtype": "bfloat16"}
+        configs[model] = base | table
+    return configs
+
+
+CONFIGS = _read()
 MODELS = tuple(CONFIGS)
 
 
@@ -19,7 +29,7 @@ def built_in_config(model: str) -> dict[str, Any]:
 
 
 def lookup(name: str) -> str | None:
-    """The catalogue's id for `name`. The owner, Instruct and any version or date are optional."""
+    """The built-in id for `name`. The owner, Instruct and any version or date are optional."""
     for model in CONFIGS:
         without_owner = model.split("/")[1]
         without_maker = re.sub("^(Meta|NVIDIA)-", "", without_owner)
@@ -32,3 +42,9 @@ def lookup(name: str) -> str | None:
         if any(_key(name) == _key(spelling) for spelling in spellings):
             return model
     return None
+
+
+def with_same_shape(hub_id: str) -> dict[str, Any] | None:
+    """The built-in config for a Hub id. Each of Meta's base models has its instruct model's."""
+    known = lookup(hub_id) or lookup(hub_id.removeprefix("meta-llama/"))
+    return CONFIGS[known] if known else None

@@ -7,14 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from shardlab import InputError, ShardlabError
-from shardlab.models import attention, towers
-from shardlab.models import layers as models_layers
-from shardlab.models import quantization as models_quantization
-from shardlab.models import unread as models_unread
-from shardlab.models.caches import Compressed, KeysAndValues, Latent
+from shardlab.models import attention, layers, quantization, towers, unread
 from shardlab.models.config import Config, is_positive_int
 from shardlab.models.families import UNKNOWN
 from shardlab.models.headers import Headers, contents
+from shardlab.models.kv_caches import Compressed, KeysAndValues, Latent
 from shardlab.models.shape import Layer, Shape
 from shardlab.models.uncounted import CacheNotCounted, refusal
 from shardlab.plumbing.units import DTYPE_BYTES
@@ -50,12 +47,12 @@ def _dtype(whole: Config, config: Config) -> str:
     return "bfloat16"
 
 
-def _sizes(whole: Config, config: Config, layers: list[Layer]) -> Shape:
+def _sizes(whole: Config, config: Config, stack: list[Layer]) -> Shape:
     """The shape, as far as it is found in the same way for every family."""
     kv_heads, head_dim = attention.kv_heads_and_head_dim(config)
     return Shape(
         name=whole.name,
-        layers=len(layers),
+        layers=len(stack),
         hidden_size=config.number("hidden_size"),
         heads=config.number("num_attention_heads"),
         kv_heads=kv_heads,
@@ -64,11 +61,11 @@ def _sizes(whole: Config, config: Config, layers: list[Layer]) -> Shape:
         max_context=config.number("seq_length", 0) or config.number("max_position_embeddings"),
         dtype=_dtype(whole, config),
         tied=False,
-        _family=config.model_type,
-        _quantization={},
-        _layers=tuple(layers),
-        _other_parameters=0,
-        _assumptions=(),
+        family=config.model_type,
+        quantization={},
+        stack=tuple(stack),
+        other_parameters=0,
+        assumptions=(),
     )
 
 
@@ -81,7 +78,7 @@ def _rotary_numbers(config: Config, shape: Shape) -> int:
     if not isinstance(share, float) or not 0 < share < 1:
         share = 1
     widths = set()
-    for cache in shape._caches:
+    for cache in shape.caches:
         if isinstance(cache, Compressed):  # two tables, in float32
             widths.add(4 * cache.rotary_dim)
         elif isinstance(cache, Latent):
@@ -93,7 +90,7 @@ def _rotary_numbers(config: Config, shape: Shape) -> int:
 
 def _first_vllm(whole: Config, config: Config, shape: Shape) -> tuple[int, int]:
     releases = [config.family.first_vllm, towers.first_vllm(whole)]
-    for cache in shape._caches:
+    for cache in shape.caches:
         if isinstance(cache, Latent) and cache.sparse and not cache.index_dim:
             releases.append(_FIRST_VLLM_WITH_SHARED_INDEX)
     return max(releases)
@@ -105,28 +102,28 @@ def _is_tied(whole: Config, config: Config) -> bool:
 
 
 def _of_known_family(whole: Config, config: Config) -> Shape:
-    shape = _sizes(whole, config, models_layers.counted(config))
-    routed = [tensor for tensor in shape._distinct_tensors if tensor.expert == "routed"]
+    shape = _sizes(whole, config, layers.counted(config))
+    routed = [tensor for tensor in shape.distinct_tensors if tensor.expert == "routed"]
     shape = replace(
         shape,
         tied=_is_tied(whole, config),
-        _other_parameters=models_layers.parameters_outside(config, shape.layers),
-        _experts=routed[0].copies if routed else 0,
-        _rotary_numbers=_rotary_numbers(config, shape),
-        _first_vllm=_first_vllm(whole, config, shape),
-        _has_own_code=config.family.has_own_code,
+        other_parameters=layers.parameters_outside(config, shape.layers),
+        experts=routed[0].copies if routed else 0,
+        rotary_numbers=_rotary_numbers(config, shape),
+        first_vllm=_first_vllm(whole, config, shape),
+        has_own_code=config.family.has_own_code,
     )
-    unread = models_unread.fields(config)
+    left_out = unread.fields(config)
     if whole is not config and towers.is_known(whole):
-        shape = replace(shape, _tower=towers.tower(whole, shape.hidden_size))
-        unread += models_unread.fields(whole)
-    assumptions = models_unread.assumptions(unread)
+        shape = replace(shape, tower=towers.tower(whole, shape.hidden_size))
+        left_out += unread.fields(whole)
+    assumptions = unread.assumptions(left_out)
     if not _generates_text(whole):
         assumptions.append(
             "This checkpoint does not generate text, and is planned as one that does. "
             "It has no output head and needs less cache, so it needs less memory than planned."
         )
-    return replace(shape, _assumptions=tuple(assumptions))
+    return replace(shape, assumptions=tuple(assumptions))
 
 
 def _of_unknown_family(whole: Config, config: Config, headers: Headers) -> Shape:
@@ -137,18 +134,18 @@ def _of_unknown_family(whole: Config, config: Config, headers: Headers) -> Shape
         raise refusal(f"{problem}: it is not a decoder-only language model.", way_out)
     if not (config.get("num_hidden_layers") and config.get("num_attention_heads")):
         raise refusal(f"{problem}: its config has no usual names for its sizes.", way_out)
-    kinds = models_layers.kinds(config)
-    layers = [Layer((), models_layers.assumed_cache(config, kind)) for kind in kinds]
-    shape = _sizes(whole, config, layers)
+    kinds = layers.kinds(config)
+    stack = [Layer((), layers.assumed_cache(config, kind)) for kind in kinds]
+    shape = _sizes(whole, config, stack)
     assumptions = [
         f"The planner does not know {whole.model_type!r} models. The weights are those in the "
         "files. It assumes that matrices split evenly, and that attention is as the usual fields "
         "of the config say. Any other cache needs more memory than planned."
     ]
 
-    signs = models_unread.signs_of_another_cache(models_unread.fields(config))
+    signs = unread.signs_of_another_cache(unread.fields(config))
     signs += [name for name in headers if _RECURRENT_TENSOR.search(name)][:1]
-    if shape._is_latent:
+    if shape.is_latent:
         signs = [name for name in signs if not name.endswith("head_dim")]
     elif config.get("v_head_dim") == shape.head_dim:
         signs.remove("v_head_dim")
@@ -160,12 +157,12 @@ def _of_unknown_family(whole: Config, config: Config, headers: Headers) -> Shape
             "--max-num-seqs."
         )
     if signs:
-        raise models_layers.cannot_count_cache(config, f"see its {models_unread.listed(signs)}")
+        raise layers.cannot_count_cache(config, f"see its {unread.listed(signs)}")
     return replace(
         shape,
-        _assumptions=tuple(assumptions),
-        _experts=config.number("n_routed_experts", 0),
-        _has_own_code=bool(whole.get("auto_map")),
+        assumptions=tuple(assumptions),
+        experts=config.number("n_routed_experts", 0),
+        has_own_code=bool(whole.get("auto_map")),
     )
 
 
@@ -177,18 +174,18 @@ def _with_stored(shape: Shape, config: Config, headers: Headers, known: bool) ->
             f"The files of {shape.name} do not hold the {shape.layers} layers that its config "
             "names, in a form that the planner knows. Check the download."
         )
-    layers = []
-    for layer, stored in zip(shape._layers, found.layers, strict=True):
-        layers.append(layer._replace(tensors=layer.tensors or stored, stored=stored))
-    shape = replace(shape, _layers=tuple(layers))
+    stack = []
+    for layer, stored in zip(shape.stack, found.layers, strict=True):
+        stack.append(layer._replace(tensors=layer.tensors or stored, stored=stored))
+    shape = replace(shape, stack=tuple(stack))
     if known:
         return shape
     # With one table, the files hold no separate output head.
-    return replace(shape, tied=found.tables < 2, _other_parameters=found.other_parameters)
+    return replace(shape, tied=found.tables < 2, other_parameters=found.other_parameters)
 
 
 def _active_experts(config: Config, shape: Shape) -> int:
-    return min(shape._experts, config.number("num_experts_per_tok", shape._experts))
+    return min(shape.experts, config.number("num_experts_per_tok", shape.experts))
 
 
 def _counted(
@@ -200,22 +197,22 @@ def _counted(
     name = whole.name
     of_whole = whole.get("quantization_config")
     of_text = config.get("quantization_config")
-    quantization = models_quantization.normalized(name, of_whole or of_text or read_modelopt_file())
-    if quantization and config.option("expert_dtype"):
-        quantization = {**quantization, "expert_dtype": config.get("expert_dtype")}
+    quantized = quantization.normalized(name, of_whole or of_text or read_modelopt_file())
+    if quantized and config.option("expert_dtype"):
+        quantized = {**quantized, "expert_dtype": config.get("expert_dtype")}
     known = config.family is not UNKNOWN and (config is whole or towers.is_known(whole))
-    headers = read_headers() if quantization or not known else {}
+    headers = read_headers() if quantized or not known else {}
 
     if config.family is UNKNOWN:
         shape = _of_unknown_family(whole, config, headers)
     else:
         shape = _of_known_family(whole, config)
-    assumptions = list(shape._assumptions)
-    shape = replace(shape, _quantization=quantization)
+    assumptions = list(shape.assumptions)
+    shape = replace(shape, quantization=quantized)
     if headers:
         shape = _with_stored(shape, config, headers, known)
     elif known:
-        assumptions += models_quantization.assumptions(quantization)
+        assumptions += quantization.assumptions(quantized)
     else:
         raise refusal(
             f"{name} is of type {whole.model_type!r}, which the planner cannot count from a "
@@ -227,7 +224,7 @@ def _counted(
             "The vision tower's weights are counted, but not the working memory for images, "
             "so the model needs more memory than planned."
         )
-    return replace(shape, _assumptions=tuple(assumptions))
+    return replace(shape, assumptions=tuple(assumptions))
 
 
 def _stored_bytes(read_headers: Callable[[], Headers]) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from shardlab.models import Model, hub_client
+from shardlab.models import Model, hub_caches, hub_client
 
 # Nearly every model has these beside its weights. Without one, a download may have been cut short.
 USUAL_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json")
@@ -57,7 +57,7 @@ def whole_copy(
 
     Without `cache`, this looks in the user's cache and in the class's shared folder.
     """
-    for place in [cache] if cache else hub_client.caches():
+    for place in [cache] if cache else hub_caches.folders():
         config = hub_client.cached_file(hub_id, "config.json", place, revision)
         if config is None:
             continue
@@ -90,7 +90,7 @@ def _state_in_caches(hub_id: str, revision: str | None) -> State:
     if folder:
         return _readable(folder)
     repository = repo_folder_name(repo_id=hub_id, repo_type="model")
-    if any((cache / repository).exists() for cache in hub_client.caches()):
+    if any((cache / repository).exists() for cache in hub_caches.folders()):
         return "incomplete"
     return "not cached"
 

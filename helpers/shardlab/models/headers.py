@@ -1,18 +1,19 @@
 """What a checkpoint stores, from the headers of its safetensors files. No weights are read."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardlab import InputError
 from shardlab.models import hub_client
-from shardlab.models.caches import KeysAndValues
+from shardlab.models.kv_caches import KeysAndValues
 from shardlab.models.shape import Shape, Tensor
 
-LARGEST_HEADER_BYTES = 100_000_000  # the format's own limit
+if TYPE_CHECKING:
+    from huggingface_hub.utils import SafetensorsFileMetadata
+
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.(.+)")
 _NOT_TEXT = re.compile(r"vision|visual|audio")
 # Draft heads for speculative decoding, and buffers that old checkpoints saved.
@@ -38,20 +39,27 @@ class Stored(NamedTuple):
 Headers = Mapping[str, Stored]
 
 
+def _stored(file: "SafetensorsFileMetadata") -> Headers:
+    headers = {}
+    for name, info in file.tensors.items():
+        start, end = info.data_offsets
+        headers[name] = Stored(info.dtype, tuple(info.shape), end - start)
+    return headers
+
+
 def _read(path: Path) -> Headers:
+    from huggingface_hub import errors, parse_local_safetensors_file_metadata
+
     try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            if length > LARGEST_HEADER_BYTES:
-                raise ValueError("no header")
-            entries = json.loads(file.read(length))
-        entries.pop("__metadata__", None)
-        headers = {}
-        for name, entry in entries.items():
-            start, end = entry["data_offsets"]
-            headers[name] = Stored(entry["dtype"], tuple(entry["shape"]), end - start)
-        return headers
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        return _stored(parse_local_safetensors_file_metadata(path))
+    # The library lets the last three through for JSON that is no header.
+    except (
+        errors.SafetensorsParsingError,
+        OSError,
+        ValueError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise InputError(
             f"{path} is not a safetensors file; it may be a Git LFS pointer. Download it again."
         ) from error
@@ -66,23 +74,18 @@ def in_folder(folder: Path) -> Headers:
     return {name: stored for file in files for name, stored in _read(file).items()}
 
 
-def on_hub(hub_id: str, revision: str | None) -> Headers:
+def on_hub(hub_id: str, revision: str | None, caches: list[Path]) -> Headers:
     """Read with range requests, or from the cached files where the Hub is out of reach."""
     from huggingface_hub import errors, get_safetensors_metadata
 
     if not hub_client.reachable():
-        return in_folder(hub_client.config_file(hub_id, revision).parent)
+        return in_folder(hub_client.config_file(hub_id, revision, caches).parent)
     with hub_client.explained(hub_id, revision=revision):
         try:
             files = get_safetensors_metadata(hub_id, revision=revision).files_metadata.values()
         except errors.NotASafetensorsRepoError:
             return {}
-    headers = {}
-    for file in files:
-        for name, info in file.tensors.items():
-            start, end = info.data_offsets
-            headers[name] = Stored(info.dtype, tuple(info.shape), end - start)
-    return headers
+    return {name: stored for file in files for name, stored in _stored(file).items()}
 
 
 class Contents(NamedTuple):
@@ -95,16 +98,16 @@ def _layer_tensor(name: str, stored: Stored, shape: Shape, index: int) -> Tensor
     """How parallelism cuts the tensor is judged from its name."""
     # An unquantized float takes the size of the dtype that it is loaded in, which 0 stands for.
     bits = 0.0
-    if shape._quantization or stored.dtype not in ("F32", "F16", "BF16"):
+    if shape.quantization or stored.dtype not in ("F32", "F16", "BF16"):
         bits = 8 * stored.size_bytes / max(1, stored.numbers)
     tensor = Tensor(name.removesuffix(".weight"), stored.numbers, split="rows", stored_bits=bits)
     if len(stored.shape) < 2 or _ROUTER.search(name):
         return tensor._replace(split="none")
     if _COPIED_TO_EVERY_GPU.search(name):
         return tensor._replace(split="copied")
-    if shape._has_experts and _ROUTED_EXPERT.search(name):
+    if shape.has_experts and _ROUTED_EXPERT.search(name):
         return tensor._replace(expert="routed")
-    layer = shape._layers[index]
+    layer = shape.stack[index]
     if "shared_expert" in name and any(counted.expert == "shared" for counted in layer.tensors):
         return tensor._replace(expert="shared")
     if isinstance(layer.cache, KeysAndValues) and re.search(r"\b([kv]|index_q)_proj\.", name):
@@ -144,5 +147,5 @@ def contents(headers: Headers, shape: Shape, active_experts: int) -> Contents:
             tables += 1
         else:
             other_parameters += stored.numbers
-    layers = [_with_experts_joined(found, shape._experts, active_experts) for found in by_layer]
+    layers = [_with_experts_joined(found, shape.experts, active_experts) for found in by_layer]
     return Contents(layers, tables, other_parameters)

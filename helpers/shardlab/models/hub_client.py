@@ -96,21 +96,6 @@ def lacks_revision(error: ShardlabError) -> bool:
     return isinstance(error.__cause__, errors.RevisionNotFoundError)
 
 
-def caches() -> list[Path]:
-    """Where a model may be already: the user's cache, then the class's folder, if there is one."""
-    from huggingface_hub import constants
-
-    found = [Path(constants.HF_HUB_CACHE)]
-    if os.environ.get("SHARDLAB_SITE"):
-        from shardlab import sites
-        from shardlab.sites import overrides
-
-        shared = overrides.shared_models(sites.chosen())
-        if shared:
-            found.append(shared)
-    return found
-
-
 def cached_file(hub_id: str, filename: str, cache: Path, revision: str | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.file_download import repo_folder_name
@@ -121,8 +106,10 @@ def cached_file(hub_id: str, filename: str, cache: Path, revision: str | None) -
     return Path(found) if isinstance(found, str) else None
 
 
-def _in_any_cache(hub_id: str, filename: str, revision: str | None) -> Path | None:
-    for cache in caches():
+def _in_any_cache(
+    hub_id: str, filename: str, revision: str | None, caches: list[Path]
+) -> Path | None:
+    for cache in caches:
         with explained(hub_id, revision=revision):
             cached = cached_file(hub_id, filename, cache, revision)
         if cached:
@@ -130,41 +117,43 @@ def _in_any_cache(hub_id: str, filename: str, revision: str | None) -> Path | No
     return None
 
 
-def config_file(hub_id: str, revision: str | None) -> Path:
-    """The model's config.json, from a cache or else from the Hub."""
+def config_file(hub_id: str, revision: str | None, caches: list[Path]) -> Path:
+    """The model's config.json, from one of `caches` or else from the Hub."""
     from huggingface_hub import hf_hub_download
 
-    cached = _in_any_cache(hub_id, "config.json", revision)
+    cached = _in_any_cache(hub_id, "config.json", revision, caches)
     if cached:
         return cached
     with explained(hub_id, revision=revision):
         return Path(hf_hub_download(hub_id, "config.json", revision=revision))
 
 
-def withholds_config(hub_id: str, revision: str | None) -> bool:
+def withholds_config(hub_id: str, revision: str | None, caches: list[Path]) -> bool:
     """Whether the config is in no cache, and the Hub is out of reach or does not hand it out.
 
     That is not so for a revision that the Hub says does not exist.
     """
-    if _in_any_cache(hub_id, "config.json", revision):
+    if _in_any_cache(hub_id, "config.json", revision, caches):
         return False
     if not reachable():
         return True
     try:
-        config_file(hub_id, revision)
+        config_file(hub_id, revision, caches)
     except ShardlabError as error:
         return not lacks_revision(error)
     return False
 
 
-def optional_file(hub_id: str, filename: str, revision: str | None) -> Path | None:
+def optional_file(
+    hub_id: str, filename: str, revision: str | None, caches: list[Path]
+) -> Path | None:
     """A small file beside the config, if the model has it.
 
     Where the Hub is out of reach, only a cache can tell.
     """
     from huggingface_hub import errors, hf_hub_download
 
-    cached = _in_any_cache(hub_id, filename, revision)
+    cached = _in_any_cache(hub_id, filename, revision, caches)
     if cached or not reachable():
         return cached
     with explained(hub_id, revision=revision):

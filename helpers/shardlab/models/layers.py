@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from shardlab import InputError
 from shardlab.models import attention, mlp
-from shardlab.models.caches import Cache, KeysAndValues, Latent
 from shardlab.models.config import Config
+from shardlab.models.kv_caches import Cache, KeysAndValues, Latent
 from shardlab.models.shape import Layer, Tensor
 from shardlab.models.uncounted import CacheNotCounted, refusal
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from shardlab.models.caches import Cache, Compressed, KeysAndValues, Latent, State
 from shardlab.models.families import FAMILIES
+from shardlab.models.kv_caches import Cache, Compressed, KeysAndValues, Latent, State
 
 _SMALLEST_EXPERT_BLOCK = 32  # vLLM cuts the FP8 blocks of experts finer where it has to
 
@@ -63,7 +63,24 @@ class Tower(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a model, from which its memory is calculated. `describe` makes one."""
+    """The sizes of a model, from which its memory is calculated. `describe` makes one.
+
+    The fields and properties that are not listed here are the planner's own, and may change.
+
+    Attributes:
+        name: The Hub id, or the path as it was given.
+        layers: The number of layers of the language model.
+        hidden_size: The length of the vector that passes through the layers for one token.
+        heads: The attention heads of one layer.
+        kv_heads: The heads of one layer that have keys and values of their own.
+        head_dim: The length of one head's query, key or value.
+        vocab_size: The number of different tokens.
+        max_context: The most tokens of prompt and answer together that the config allows.
+        dtype: The checkpoint's number type, such as "bfloat16".
+        tied: Whether the output head reuses the embedding table.
+        parameters: All parameters, with those of a vision tower.
+        active_parameters: In a mixture of experts, those that one token passes. Otherwise all.
+    """
 
     name: str
     layers: int
@@ -74,104 +91,115 @@ class Shape:
     vocab_size: int
     max_context: int
     dtype: str
-    tied: bool  # the output head reuses the embedding table
-    _family: str = field(repr=False)
-    _quantization: Mapping[str, Any] = field(repr=False, compare=False)
-    _layers: tuple[Layer, ...] = field(repr=False, compare=False)
-    _other_parameters: int = field(repr=False)  # outside the layers, the two tables and the tower
-    _assumptions: tuple[str, ...] = field(repr=False)
-    _tower: Tower | None = field(default=None, repr=False)
-    _experts: int = field(default=0, repr=False)  # the routed experts of one layer
-    _rotary_numbers: int = field(default=0, repr=False)  # vLLM's table of position encodings
-    _first_vllm: tuple[int, int] = field(default=(0, 0), repr=False)
-    _has_own_code: bool = field(default=False, repr=False)  # that loading must run
-    _whole_experts: bool = field(default=False, repr=False)  # expert parallelism cuts no expert
+    tied: bool
+    family: str = field(repr=False)
+    quantization: Mapping[str, Any] = field(repr=False, compare=False)
+    stack: tuple[Layer, ...] = field(repr=False, compare=False)  # the layers, first to last
+    other_parameters: int = field(repr=False)  # outside the layers, the two tables and the tower
+    assumptions: tuple[str, ...] = field(repr=False)
+    tower: Tower | None = field(default=None, repr=False)
+    experts: int = field(default=0, repr=False)  # the routed experts of one layer
+    rotary_numbers: int = field(default=0, repr=False)  # vLLM's table of position encodings
+    first_vllm: tuple[int, int] = field(default=(0, 0), repr=False)
+    has_own_code: bool = field(default=False, repr=False)  # that loading must run
+    whole_experts: bool = field(default=False, repr=False)  # expert parallelism cuts no expert
 
     @property
     def _tower_parameters(self) -> int:
-        return self._tower.parameters if self._tower else 0
+        return self.tower.parameters if self.tower else 0
 
     @property
     def parameters(self) -> int:
+        """All parameters, with those of a vision tower."""
         table_count = 1 if self.tied else 2
         total = table_count * self.vocab_size * self.hidden_size
-        total += self._other_parameters + self._tower_parameters
-        for layer in self._layers:
+        total += self.other_parameters + self._tower_parameters
+        for layer in self.stack:
             total += sum(tensor.size for tensor in layer.tensors)
         return total
 
     @property
     def active_parameters(self) -> int:
         """In a mixture of experts, those that one token of text passes. Otherwise all."""
-        if not self._has_experts:
+        if not self.has_experts:
             return self.parameters
         idle = self._tower_parameters
-        for layer in self._layers:
+        for layer in self.stack:
             for tensor in layer.tensors:
                 idle += tensor.rows * tensor.columns * (tensor.copies - tensor.active)
         return self.parameters - idle
 
     @property
-    def _is_of_known_family(self) -> bool:
+    def is_of_known_family(self) -> bool:
         """Our tests compare each such family with the model that vLLM builds."""
-        return self._family in FAMILIES
+        return self.family in FAMILIES
 
     @property
-    def _has_experts(self) -> bool:
-        return self._experts > 0
+    def has_experts(self) -> bool:
+        """Whether it is a mixture of experts."""
+        return self.experts > 0
 
     @cached_property
-    def _distinct_tensors(self) -> list[Tensor]:
-        return list(dict.fromkeys(tensor for layer in self._layers for tensor in layer.tensors))
+    def distinct_tensors(self) -> list[Tensor]:
+        """Each different tensor of the layers, once."""
+        return list(dict.fromkeys(tensor for layer in self.stack for tensor in layer.tensors))
 
     @cached_property
-    def _caches(self) -> list[Cache]:
+    def caches(self) -> list[Cache]:
         """Each different cache, once."""
-        return list(dict.fromkeys(layer.cache for layer in self._layers if layer.cache))
+        return list(dict.fromkeys(layer.cache for layer in self.stack if layer.cache))
 
     @cached_property
-    def _layer_of_each_cache(self) -> list[Layer]:
-        return list({layer.cache: layer for layer in self._layers}.values())
+    def layer_of_each_cache(self) -> list[Layer]:
+        """One layer for each different cache."""
+        return list({layer.cache: layer for layer in self.stack}.values())
 
     @property
-    def _is_latent(self) -> bool:
-        return any(isinstance(cache, Latent) for cache in self._caches)
+    def is_latent(self) -> bool:
+        """Whether it has latent attention (MLA)."""
+        return any(isinstance(cache, Latent) for cache in self.caches)
 
     @property
-    def _is_compressed(self) -> bool:
-        return any(isinstance(cache, Compressed) for cache in self._caches)
+    def is_compressed(self) -> bool:
+        """Whether it has DeepSeek-V4's compressed attention."""
+        return any(isinstance(cache, Compressed) for cache in self.caches)
 
     @property
-    def _is_sparse(self) -> bool:
+    def is_sparse(self) -> bool:
         """Whether it needs DeepSeek's kernels for attention with an index."""
-        if self._is_compressed:
+        if self.is_compressed:
             return True
-        return any(isinstance(cache, Latent) and cache.sparse for cache in self._caches)
+        return any(isinstance(cache, Latent) and cache.sparse for cache in self.caches)
 
     @property
-    def _is_hybrid(self) -> bool:
-        return any(isinstance(cache, State) for cache in self._caches)
+    def is_hybrid(self) -> bool:
+        """Whether some layers are recurrent."""
+        return any(isinstance(cache, State) for cache in self.caches)
 
     def kv_bytes_per_token(self, bytes_per_number: int = 2) -> int:
-        """The KV cache of all layers, for a token that is still inside every sliding window."""
+        """The KV cache of all layers, for a token that is still inside every sliding window.
+
+        Args:
+            bytes_per_number: 2 for a 16-bit cache, 1 for FP8 and 4 for float32.
+        """
         total = 0
-        for layer in self._layers:
+        for layer in self.stack:
             if isinstance(layer.cache, KeysAndValues | Latent | Compressed):
                 total += layer.cache.token_bytes(bytes_per_number)
         return total
 
     def _quantization_group(self, tensor: Tensor) -> int:
         """How many neighbouring inputs share one scale, and so must stay on one GPU."""
-        block = self._quantization.get("weight_block_size")
+        block = self.quantization.get("weight_block_size")
         if not block:
-            return int(self._quantization.get("group_size") or 1)
+            return int(self.quantization.get("group_size") or 1)
         if tensor.expert == "routed":
             return _SMALLEST_EXPERT_BLOCK
         return int(block[0])
 
     def _split_problem(self, tensor: Tensor, parts: int) -> str | None:
         """Why the tensor's columns cannot be cut into so many parts, or None."""
-        if tensor.split != "columns" or (tensor.expert == "routed" and self._whole_experts):
+        if tensor.split != "columns" or (tensor.expert == "routed" and self.whole_experts):
             return None
         width = tensor.columns
         if width % parts != 0:
@@ -184,24 +212,36 @@ class Shape:
             )
         return None
 
-    def _expert_problem(self, gpus: int) -> str | None:
-        """Why vLLM cannot spread a layer's experts over so many GPUs, or None."""
-        if self._whole_experts and gpus > self._experts:
-            return f"{self._experts} experts are too few for {gpus} GPUs"
-        routed = [tensor for tensor in self._distinct_tensors if tensor.expert == "routed"]
+    def expert_problem(self, gpus: int) -> str | None:
+        """Why vLLM cannot spread a layer's experts over so many GPUs, or None.
+
+        Args:
+            gpus: The GPUs of all the replicas that hold one set of experts between them.
+        """
+        if self.whole_experts and gpus > self.experts:
+            return f"{self.experts} experts are too few for {gpus} GPUs"
+        routed = [tensor for tensor in self.distinct_tensors if tensor.expert == "routed"]
         problems = (self._split_problem(tensor, gpus) for tensor in routed)
         return next(filter(None, problems), None)
 
     def tp_problem(self, tp: int) -> str | None:
-        """Why vLLM would refuse this tensor-parallel size, or None."""
+        """Why vLLM would refuse this tensor-parallel size, or None.
+
+        Args:
+            tp: The number of GPUs among which each layer is divided.
+        """
         if self.heads % tp != 0:
             return f"{self.heads} attention heads cannot be divided evenly among {tp} GPUs"
-        problems = [cache.tp_problem(tp) for cache in self._caches]
-        problems += [self._split_problem(tensor, tp) for tensor in self._distinct_tensors]
-        problems.append(self._expert_problem(tp))
+        problems = [cache.tp_problem(tp) for cache in self.caches]
+        problems += [self._split_problem(tensor, tp) for tensor in self.distinct_tensors]
+        problems.append(self.expert_problem(tp))
         return next(filter(None, problems), None)
 
     def tp_sizes(self, most: int = 8) -> list[int]:
-        """The tensor-parallel sizes up to `most` that this model allows."""
+        """The tensor-parallel sizes that this model allows, from the smallest.
+
+        Args:
+            most: The largest size to consider.
+        """
         largest = min(most, self.heads)
         return [tp for tp in range(1, largest + 1) if not self.tp_problem(tp)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlab import InputError
-from shardlab.models import Model, _config_if_built_in, _read_config, hub_client
+from shardlab.models import Model
 
 _POOLS = re.compile(r"(Model|MaskedLM|Classification|Retrieval|Ranking)$")
 _GENERATES = re.compile(r"LMHead|Chat|Omni|Diffusion")  # although its name ends like those
@@ -27,19 +27,6 @@ class Traits:
         return bool(names) and all(_POOLS.search(n) and not _GENERATES.search(n) for n in names)
 
 
-def _config(model: Model, ask_hub: bool) -> dict[str, Any]:
-    if model.config_file:
-        return _read_config(model.config_file)
-    if not model.hub_id or model.lacks_owner:
-        return {}
-    built_in = _config_if_built_in(model.hub_id)
-    if built_in and not model.needs_hub:
-        return built_in
-    if not ask_hub or hub_client.withholds_config(model.hub_id, model.revision):
-        return built_in or {}
-    return _read_config(hub_client.config_file(model.hub_id, model.revision))
-
-
 def _table(config: dict[str, Any], key: str) -> dict[str, Any]:
     value = config.get(key)
     return value if isinstance(value, dict) else {}
@@ -47,7 +34,7 @@ def _table(config: dict[str, Any], key: str) -> dict[str, Any]:
 
 def of(model: Model, ask_hub: bool = True) -> Traits:
     try:
-        config = _config(model, ask_hub)
+        config = model.config(ask_hub)
     except InputError:  # `Model.shape` reports it, to those who need a plan
         return Traits()
     text = _table(config, "text_config") or config

@@ -118,9 +118,9 @@ class Situation:
         device = "cuda" if self.machine.gpus else "cpu"
         if device not in self.machine.vllm_builds:
             return f"no vLLM for the {'GPU' if self.machine.gpus else 'CPU'} is installed"
-        if not self.shape or not self.shape._is_of_known_family:
+        if not self.shape or not self.shape.is_of_known_family:
             return "vLLM may not know this kind of model"
-        method = self.shape._quantization.get("quant_method")
+        method = self.shape.quantization.get("quant_method")
         if method == "bitsandbytes" or (method and device == "cpu"):
             return "vLLM may not load this checkpoint's format here"
         try:
@@ -159,7 +159,7 @@ def choose(situation: Situation, begun_with: str | None) -> Choice:
     if only_in_vllm:
         return Choice("vllm", f"The engine is vLLM, which the rows' {only_in_vllm[0]} needs.")
     assert situation.shape
-    if situation.shape._quantization:
+    if situation.shape.quantization:
         reason = "The engine is vLLM, which has fast kernels for quantized checkpoints."
         return Choice("vllm", reason, is_for_speed=True)
     return _by_speed(situation)
