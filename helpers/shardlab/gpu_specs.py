@@ -18,20 +18,36 @@ _PCIE_GB_S = {"7": 16, "8": 32, "9": 64, "12": 64}
 
 @dataclass(frozen=True)
 class GpuSpec:
-    """What the planner knows about one kind of GPU."""
+    """What the planner knows about one kind of GPU.
+
+    Attributes:
+        name: Its key in `GPUS`.
+        memory_gib: The memory that CUDA or ROCm reports, which is less than the label says.
+        bandwidth_gb_s: How fast it reads its own memory, in GB a second.
+        native_bf16: Whether it has bfloat16 arithmetic.
+        native_fp8: Whether it has FP8 arithmetic.
+        fast_link: Whether it has NVLink or Infinity Fabric, in the form usual on clusters.
+        architecture: NVIDIA's compute capability, such as "8.0", or AMD's, such as "gfx90a".
+        tflops: Its dense 16-bit matrix arithmetic, summed in float32, in TFLOPS.
+    """
 
     name: str
-    memory_gib: float  # what CUDA or ROCm reports, which is less than the label
+    memory_gib: float
     bandwidth_gb_s: float
     native_bf16: bool
     native_fp8: bool
-    fast_link: bool  # NVLink or Infinity Fabric, in the form usual on clusters
-    architecture: str = ""  # NVIDIA's compute capability, such as "8.0", or AMD's, such as "gfx90a"
-    tflops: float = 0  # dense 16-bit matrix arithmetic, summed in float32
+    fast_link: bool
+    architecture: str = ""
+    tflops: float = 0
 
 
 def is_amd(spec: GpuSpec) -> bool:
     return spec.architecture.startswith("gfx")
+
+
+def generation(spec: GpuSpec) -> int:
+    """The first number of NVIDIA's compute capability, such as 9 for Hopper. 0 for other GPUs."""
+    return 0 if is_amd(spec) else int(float(spec.architecture or 0))
 
 
 def link_gb_s(spec: GpuSpec) -> float:
@@ -162,7 +178,14 @@ def _adds_the_size(key: str, spec: GpuSpec) -> bool:
 
 
 def gpu(name: str) -> GpuSpec:
-    """Look a GPU up by any usual spelling: `a100-80gb`, `A100 80G`, `NVIDIA A100-SXM4-80GB`."""
+    """The published figures of a GPU.
+
+    Args:
+        name: Any usual spelling, such as `a100-80gb`, `A100 80G` or `NVIDIA A100-SXM4-80GB`.
+
+    Raises:
+        InputError: The GPU is not in `GPUS`, or the name fits several sizes.
+    """
     key = _key(name)
     for matches in (_is_exact, _lacks_the_size, _adds_the_size):
         found = [spec for spec in GPUS.values() if matches(key, spec)]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from shardlab import hardware
 from shardlab.hardware import Gpu, Inventory
-from shardlab.memory import layout
 from shardlab.models.shape import Shape
 from shardlab.plumbing.units import DTYPE_BYTES, GIB
 from shardlab.vllm import engine_options, variables
@@ -227,7 +226,7 @@ def _for_cpu(inventory: Inventory, shape: Shape, small: Shape) -> Settings:
         engine=engine,
         split_engine=split_engine,
         cpu_engine=engine,
-        tp=layout.narrowest_split(small),
+        tp=small.tp_sizes(small.heads)[1],  # the smallest above 1
         reasons=(),
     )
 
@@ -247,7 +246,7 @@ def _with_gpus(settings: Settings, gpus: tuple[Gpu, ...], shape: Shape) -> Setti
     if "cuda" not in settings.inventory.vllm_builds:
         return settings
     settings = replace(settings, engine=_gpu_engine(gpus[:1], shape, dtype, settings.cores))
-    tp = layout.widest_tp(shape, len(gpus))
+    tp = shape.tp_sizes(len(gpus))[-1]
     if tp == 1:
         return settings
     split_engine = _gpu_engine(gpus, shape, dtype, settings.cores, SPLIT_GPU_CACHE_GIB)

@@ -18,10 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardlab import memory, models
-from shardlab.memory import estimate, workloads
-from shardlab.memory.load import Load
-from shardlab.memory.speed import Constants, of
-from shardlab.memory.work import Work
+from shardlab.memory import workloads
+from shardlab.memory.fit import evaluate
+from shardlab.memory.inputs.load import Load
+from shardlab.memory.speed import estimate, timing
+from shardlab.memory.speed.timing import Constants
+from shardlab.memory.speed.work import Work
 from shardlab.vllm import engine_options
 
 Numbers = NDArray[np.float64]
@@ -43,7 +45,7 @@ class Run:
 
     def log_ratio(self, constants: Constants) -> float:
         """Above 0 if the estimate is faster than the run."""
-        speed = of(self.work, constants)
+        speed = timing.of(self.work, constants)
         if self.tokens_per_s:
             return math.log(speed.tokens_per_s / self.tokens_per_s)
         assert self.tpot_ms
@@ -64,9 +66,9 @@ def _run(record: dict[str, Any], folders: Sequence[Path]) -> Run:
     tp, pp = record["tp"], record["pp"]
     gpus_per_node = tp * pp // (record["nodes"] or 1)
     gpu = memory.gpu(record["gpu"])
-    scenario = workloads.workload(models.resolve(model), gpu, options, gpus_per_node).scenario
-    assert scenario
-    work = estimate.work_of(scenario, tp, pp, load)
+    workload = workloads.workload(models.resolve(model), gpu, options, gpus_per_node)
+    assert isinstance(workload, workloads.Counted)
+    work = estimate(evaluate(workload, tp, pp), load).work
     observed = record["observed"]
     return Run(record["group"], work, observed["output_tokens_per_s"], observed["tpot_ms"])
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardlab import InputError, models, sites
-from shardlab.memory import caveats, site_terms, text, workloads
-from shardlab.memory.layout import Layout
-from shardlab.memory.load import Load
-from shardlab.memory.nodes import fill_nodes, for_rows
+from shardlab.memory import from_site, workloads
+from shardlab.memory.choose import Layout, fill_nodes, for_rows
+from shardlab.memory.inputs.load import Load
+from shardlab.memory.report.notes import uncounted_notes
+from shardlab.memory.report.plan import plan_text, split_text
 from shardlab.memory.workloads import Workload
 from shardlab.models import traits
 from shardlab.plumbing.units import with_unit
@@ -77,7 +78,7 @@ class Launch:
         lines = [f"Note: {note}\n" for note in self.notes]
         plan = self.layout.plan
         if plan and (plan.verdict != "fits" or not plan.can_start):
-            lines.append(f"{text.report(plan, with_command=False)}\n\n")
+            lines.append(f"{plan_text(plan, with_command=False)}\n\n")
         return "".join(lines)
 
     def _cost_sentences(self) -> str:
@@ -95,7 +96,7 @@ class Launch:
         layout = self.layout
         nodes = with_unit(layout.nodes, "nodes")
         expert_parallel = bool(layout.options.enable_expert_parallel)
-        split = text.split_text(layout.tp, layout.pp, layout.replicas, expert_parallel)
+        split = split_text(layout.tp, layout.pp, layout.replicas, expert_parallel)
         gpus = f"{layout.gpus_per_node} {self.site.gpu or 'GPU'}"
         if self.site.gpu_memory:
             gpus += f" with {self.site.gpu_memory:g} GiB"
@@ -204,7 +205,7 @@ def _notes_on_layout(site: Site, workload: Workload, layout: Layout) -> Iterator
         )
     if layout.plan:
         yield from workload.model.notes
-        yield from caveats.uncounted_notes(layout.options)
+        yield from uncounted_notes(layout.options)
     yield from layout.warnings
     if layout.needs and not site.practice:
         yield from layout.needs.shortfalls(
@@ -296,11 +297,12 @@ def prepare(
         cluster.gpus_per_node,
         release=vllm_release.release_of(cluster),
         ask_hub=gpu is not None,
+        site=from_site.values(cluster),
     )
-    workload = workload.with_terms(site_terms.terms(cluster))
     if longest_request and workload.shape and not options.max_model_len:
         workload = workload.with_context(min(longest_request, workload.shape.max_context))
-    if not workload.scenario and _only_embeds(of_model, options) and not (tp or replicas > 1):
+    has_plan = isinstance(workload, workloads.Counted)
+    if not has_plan and _only_embeds(of_model, options) and not (tp or replicas > 1):
         gpus_per_node = gpus_per_node or 1  # such models are small, and gain nothing from a split
     if not (nodes or gpus_per_node):
         _refuse_to_guess(cluster, workload, tp)

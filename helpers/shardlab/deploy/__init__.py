@@ -8,7 +8,9 @@ from shardlab import InputError, gpu_specs, memory, models
 from shardlab.deploy.rendering import render
 from shardlab.deploy.replica import revision_in_pod, size
 from shardlab.deploy.service import Service, name_after
-from shardlab.memory import caveats, text, workloads
+from shardlab.memory import workloads
+from shardlab.memory.report.notes import uncounted_notes
+from shardlab.memory.report.plan import objection
 from shardlab.models import traits
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.vllm import (
@@ -89,9 +91,9 @@ def _warnings(service: Service, quota: int | None) -> Iterator[str]:
     layout = service.replica.layout
     yield from layout.warnings
     if layout.plan:
-        yield from caveats.uncounted_notes(layout.options)
+        yield from uncounted_notes(layout.options)
         if not layout.plan.can_start:
-            yield text.objection(layout.plan)
+            yield objection(layout.plan)
         elif layout.plan.verdict == "tight":
             yield (
                 "The plan is tight: with a little more overhead, it would not fit. "
@@ -178,7 +180,7 @@ def manifest(
     )
     plan = replica.layout.plan
     if plan and not plan.can_start and not force:
-        raise InputError(f"{text.objection(plan)} (--force writes it all the same.)")
+        raise InputError(f"{objection(plan)} (--force writes it all the same.)")
 
     amd = spec is not None and gpu_specs.is_amd(spec)
     service = Service(

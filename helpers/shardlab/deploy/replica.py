@@ -6,7 +6,8 @@ from pathlib import Path
 
 from shardlab import InputError, gpu_specs
 from shardlab.memory import workloads
-from shardlab.memory.layout import Layout, narrowest_tp, one_engine
+from shardlab.memory.choose import Layout, one_engine
+from shardlab.memory.layout.search import narrowest_tp
 from shardlab.memory.workloads import Workload
 from shardlab.models import Model, traits
 from shardlab.vllm.engine_options import EngineOptions

@@ -26,7 +26,7 @@ from shardlab.draw.canvas import (
     text_on,
 )
 from shardlab.draw.charts import stacked
-from shardlab.memory import text
+from shardlab.memory.report.plan import layout_text
 
 _OFFLOAD_COLOURS = {"cpu": ORANGE, "disk": RED}
 _NARROWEST_DEVICE_LAYERS = 5  # a device with fewer layers is drawn this wide, to fit its label
@@ -45,7 +45,7 @@ def memory_plan(plan: memory.Plan) -> Image:
         {"fullest GPU": parts},
         limits={"fullest GPU": plan.budget_gib_per_gpu},
         unit="GiB",
-        title=f"{model} in {plan.precision}\non {text.layout_text(plan)}: {verdict}",
+        title=f"{model} in {plan.precision}\non {layout_text(plan)}: {verdict}",
         source="calculated",
     )
 

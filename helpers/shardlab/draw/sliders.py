@@ -6,7 +6,7 @@ from typing import Any
 from shardlab import InputError, gpu_specs, memory, models
 from shardlab.draw.canvas import SHOWN_WIDTH_PIXELS
 from shardlab.draw.memory import memory_plan
-from shardlab.memory.text import report
+from shardlab.memory.report.plan import plan_text
 from shardlab.models.built_in import MODELS
 
 # The engine and the quantization of each choice. vLLM does not have bitsandbytes' formats built in.
@@ -73,7 +73,7 @@ def explorer(model: str = "meta-llama/Llama-3.1-70B-Instruct", gpu: str = "L4") 
         else:
             picture.value = memory_plan(plan).data
             picture.layout.display = None
-            text = report(plan, with_command=False).split("\n\n")[-1]
+            text = plan_text(plan, with_command=False).split("\n\n")[-1]
         caption.value = html.escape(text).replace("\n", "<br>")
 
     for control in controls.values():

@@ -1,17 +1,27 @@
-"""Will it fit? Arithmetic on a model's config: no weights are read, and torch is never imported."""
+"""Will it fit? Arithmetic on a model's config: no weights are read, and torch is never imported.
 
-import math
+A model goes one way through these stages. Each imports only those before it.
+
+    inputs/           the load of requests, and a site's plain values
+    shape.py          1. the model's sizes, as the engine loads it
+    weights/, cache/  2. their bytes; workloads.py holds them, with the GPU and the options
+    fit/              3. lesson 01's sum, for one layout
+    layout/           4. TP, PP, replicas and nodes
+    speed/            5. tokens a second, GPU-hours and the bill
+    report/           6. the plan, with its notes, its command and its text
+
+choose.py leads a workload through them, and from_site.py reads a site for them.
+"""
+
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from shardlab import InputError, gpu_specs, models
 from shardlab.gpu_specs import GPUS, GpuSpec, gpu
-from shardlab.memory import layout, weights_only, workloads
-from shardlab.memory.load import from_user
-from shardlab.memory.result import Plan
-from shardlab.memory.scenario import SiteChoice
+from shardlab.memory import choose, workloads
+from shardlab.memory.inputs.load import from_user
+from shardlab.memory.report import weights_only
+from shardlab.memory.report.plan import Plan
 from shardlab.models import describe, traits
 from shardlab.models.built_in import MODELS
 from shardlab.models.shape import Shape
@@ -26,53 +36,6 @@ from shardlab.vllm.user_flags import (
 )
 
 __all__ = ["GPUS", "MODELS", "GpuSpec", "Plan", "Shape", "describe", "gpu", "plan"]
-
-if TYPE_CHECKING:
-    from shardlab.sites.keys import Site
-
-
-def _site(name: str | None, gpu: str | None) -> "Site | None":
-    """A GPU that is named is planned by itself, so that a lesson prints the same at any site."""
-    if gpu and not name:
-        return None
-    from shardlab import sites  # slow to import, and most plans need no site
-
-    return sites.chosen(name)
-
-
-def _with_options(site: "Site | None", changes: dict[str, object]) -> "Site | None":
-    if site is None:
-        if changes["partition"] or changes["account"]:
-            raise InputError("--partition and --account are for a site. Add --site NAME.")
-        return None
-    from shardlab.sites import overrides
-
-    return overrides.with_options(site, changes)
-
-
-def _site_choice(
-    as_filed: "Site", site: "Site", given: dict[str, object], options: EngineOptions
-) -> SiteChoice:
-    """`given` holds the values of the options that `shardlab script` must get again."""
-    from shardlab.sites import gpu_keys, time_limits
-
-    words = []
-    for name, value in given.items():
-        if value:
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return SiteChoice(
-        options=tuple(words),
-        flags=tuple(replace(options, enable_expert_parallel=None).flags()),  # it has its own option
-        practice=site.practice,
-        lacks_account=not site.account and not site.practice,
-        minutes=time_limits.minutes(site.time),
-        most_minutes=time_limits.minutes(site.max_time) if site.max_time else math.inf,
-        most_gpus=site.max_gpus or math.inf,
-        gpus_per_node=site.gpus_per_node,
-        cpus_per_gpu=site.cpus_per_gpu,
-        memory_gib_per_gpu=site.memory_gb_per_gpu,
-        notes=tuple(gpu_keys.notes_on_gpu(as_filed, site)),
-    )
 
 
 def _options_from_flags(flags: Sequence[str], engine: str) -> EngineOptions:
@@ -89,36 +52,19 @@ def _options_from_flags(flags: Sequence[str], engine: str) -> EngineOptions:
     return user_flags.with_flags(EngineOptions(), flags)
 
 
-def _at_site(
-    workload: workloads.Workload, site: "Site", choice: SiteChoice | None
+def _without_a_site(
+    model: str | os.PathLike[str],
+    gpu: GpuSpec,
+    options: EngineOptions,
+    gpus_per_node: int,
+    engine: str,
+    release: str | None,
 ) -> workloads.Workload:
-    from shardlab.memory import site_terms
-
-    workload = workload.with_terms(site_terms.terms(site))
-    return workload.with_site(choice) if choice else workload
-
-
-def _with_site_flags(options: EngineOptions, site: "Site") -> EngineOptions:
-    user_flags.refuse(site.vllm_flags, SECRET_FLAGS, "A secret must not be in a site file.")
-    return options.over(user_flags.with_flags(EngineOptions(), site.vllm_flags))
-
-
-def _without_gpu(site: "Site | None") -> str:
-    if site and site.partition and not site.practice:
-        return (
-            f"The site names no GPU for the partition {site.partition}. "
-            "Give --gpu, such as A100-40GB, or the key gpu in the site file."
-        )
-    return "Say what to plan for: a GPU with --gpu, such as A100-40GB, or a --site that names one."
-
-
-def _release(model: models.Model, asked: str | None, site: "Site | None") -> str | None:
-    architectures = traits.of(model).architectures
-    if site is None:
-        return release_choice.release_for(architectures, asked or None, is_fixed=False)
-    from shardlab.sites import vllm_release
-
-    return vllm_release.release_of(vllm_release.with_release(site, asked, architectures))
+    resolved = models.resolve(model, revision_flag.one_revision(options, None))
+    if engine == "vllm":
+        architectures = traits.of(resolved).architectures
+        release = release_choice.release_for(architectures, release or None, is_fixed=False)
+    return workloads.workload(resolved, gpu, options, gpus_per_node, engine, release)
 
 
 def _assumed_node_size(engine: str, tp: int | None, pp: int | None, gpus: int | None) -> int:
@@ -128,21 +74,21 @@ def _assumed_node_size(engine: str, tp: int | None, pp: int | None, gpus: int | 
 
 
 def _chosen_layout(
-    workload: workloads.Workload,
+    workload: workloads.Counted,
     tp: int | None,
     pp: int | None,
     gpus: int | None,
     replicas: int | None,
-) -> layout.Layout:
+) -> choose.Layout:
     if replicas and replicas > 1:
-        return layout.with_replicas(workload, replicas, tp, pp, gpus)
+        return choose.with_replicas(workload, replicas, tp, pp, gpus)
     # transformers has no replicas of its own: its plan is for one `from_pretrained` call.
     if tp or pp or replicas or workload.engine != "vllm":
-        return layout.one_engine(workload, tp, pp, gpus)
-    by_speed = layout.fastest(workload, gpus)
+        return choose.one_engine(workload, tp, pp, gpus)
+    by_speed = choose.fastest(workload, gpus)
     if by_speed:
         return by_speed
-    return layout.fill_gpus(workload, gpus) if gpus else layout.one_engine(workload)
+    return choose.fill_gpus(workload, gpus) if gpus else choose.one_engine(workload)
 
 
 def plan(
@@ -172,10 +118,50 @@ def plan(
     rows: int | None = None,
     flags: Sequence[str] = (),
 ) -> Plan:
-    """Plan `model` on GPUs of one kind. The arguments are the options of `shardlab plan`.
+    """Work out whether a model fits on GPUs of one kind, in which layout, and how fast it is.
 
-    `gpu_memory` is in GiB. With neither `gpu` nor `site`, the site is $SHARDLAB_SITE.
-    `flags` are those of `vllm serve`.
+    The arguments are the options of `shardlab plan`. With none of `tp`, `pp`, `gpus` and
+    `replicas`, the plan is for the fewest GPUs that fit, or, given the two lengths and no
+    `concurrency`, for the fewest GPU-hours.
+
+    Args:
+        model: A model's folder or its config.json, a name from `MODELS`, or a Hub id.
+        gpu: A GPU's name, such as "L4" or "A100-40GB". By default, the site's GPU.
+        site: A site's name or file, which gives the GPU, the nodes and vLLM's flags. With neither
+            `gpu` nor `site`, the site is $SHARDLAB_SITE.
+        partition: The Slurm partition for the site's job, in place of the site's own.
+        account: The Slurm account for the site's job, in place of the site's own.
+        gpu_memory: The GPU's visible memory in GiB. By default, the usual for that GPU.
+        tp: The tensor-parallel size: the GPUs among which each layer is divided.
+        pp: The pipeline-parallel size: the stages among which the layers are dealt out.
+        gpus: The GPUs in all. Those that one copy does not need go to replicas.
+        gpus_per_node: By default the site's, or else 4, or more if the layout needs that.
+        engine: "vllm" or "transformers".
+        engine_version: The engine's release, such as "0.19.1". By default the site's, or else the
+            course's, or a newer one that the model needs.
+        quantization: "nf4", "int8" or "fp8" while loading, or "awq" or "gptq" for such a
+            checkpoint. By default, the checkpoint's own format.
+        dtype: "bfloat16", "float16" or "float32". "auto" is the engine's choice for this GPU.
+        kv_cache_dtype: The cache's number type in vLLM, such as "fp8". "auto" is vLLM's choice,
+            which is usually `dtype`.
+        max_model_len: The most tokens of one request's prompt and answer. By default the model's
+            longest; with the two lengths, ample room for them; and at most 4,096 for transformers.
+        gpu_memory_utilization: The share of each GPU that the engine may use, above 0 and at
+            most 1. By default, the engine's own.
+        replicas: The copies of the model. vLLM spreads a mixture's experts over all of them.
+        expert_parallel: Give each GPU whole experts, and not a part of every expert.
+        input_tokens: The mean length of a prompt. With `output_tokens`, it adds a speed.
+        output_tokens: The mean length of an answer, with any thinking.
+        concurrency: The requests at the same time, over all replicas. By default, as many as
+            possible.
+        rows: The number of prompts, for which the plan gives GPU-hours.
+        flags: Further flags of `vllm serve`, such as `["--max-num-seqs", "64"]`.
+
+    Returns:
+        The plan, also for a model that does not fit. See its `verdict` and `can_start`.
+
+    Raises:
+        InputError: A name is unknown, or the options do not go together.
     """
     workloads.check_counts(tp=tp, pp=pp, gpus=gpus, gpus_per_node=gpus_per_node, replicas=replicas)
     load = from_user(input_tokens, output_tokens, concurrency, rows)
@@ -194,38 +180,22 @@ def plan(
     if engine == "transformers" and options.kv_cache_dtype:
         raise InputError("--kv-cache-dtype is vLLM's. Leave it out, or use --engine vllm.")
 
-    changes: dict[str, object] = {"gpu": gpu, "gpu_memory": gpu_memory}
-    changes |= {"partition": partition, "account": account}
-    as_filed = _site(site, gpu)
-    cluster = _with_options(as_filed, changes)
-    site_choice = None
-    if as_filed and cluster and engine == "vllm":
-        site = site or os.environ.get("SHARDLAB_SITE")
-        given = {"site": site, **changes, "engine_version": engine_version}
-        site_choice = _site_choice(as_filed, cluster, given, options)
-        options = _with_site_flags(options, cluster)
-    if cluster:
-        gpu = cluster.gpu
-        gpu_memory = cluster.gpu_memory
-        gpus_per_node = gpus_per_node or cluster.gpus_per_node
-    if not gpu:
-        raise InputError(_without_gpu(cluster))
+    if site or not gpu:  # a GPU that is named alone has no site, so lessons print the same anywhere
+        from shardlab.memory import from_site  # slow to import
 
-    resolved = models.resolve(model, revision_flag.one_revision(options, None))
-    if engine == "vllm":
-        engine_version = _release(resolved, engine_version, cluster)
-    workload = workloads.workload(
-        resolved,
-        gpu_specs.named_gpu(gpu, gpu_memory),
-        options,
-        gpus_per_node or _assumed_node_size(engine, tp, pp, gpus),
-        engine,
-        engine_version,
-    )
-    if workload.shape_error:
+        changes = {"gpu": gpu, "gpu_memory": gpu_memory, "partition": partition, "account": account}
+        workload = from_site.workload(
+            model, site, changes, options, gpus_per_node, engine, engine_version
+        )
+    elif partition or account:
+        raise InputError("--partition and --account are for a site. Add --site NAME.")
+    else:
+        spec = gpu_specs.named_gpu(gpu, gpu_memory)
+        node_gpus = gpus_per_node or _assumed_node_size(engine, tp, pp, gpus)
+        workload = _without_a_site(model, spec, options, node_gpus, engine, engine_version)
+
+    if not isinstance(workload, workloads.Counted):
         return weights_only.plan(workload, tp, pp, gpus, replicas)
-    if cluster:
-        workload = _at_site(workload, cluster, site_choice)
     if load:
         workload = workload.with_load(load)
     layout = _chosen_layout(workload, tp, pp, gpus, replicas)

@@ -1,19 +1,23 @@
-"""What is to run, and on which kind of GPU. Every command asks the planner through one of these."""
+"""What is to run, and on which kind of GPU: the shape, weights and cache that the fit sums up."""
 
 import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from shardlab import InputError, gpu_specs
 from shardlab.gpu_specs import GpuSpec
-from shardlab.memory import caveats, formats, kernels
-from shardlab.memory.load import Load
-from shardlab.memory.scenario import Scenario, SiteChoice, for_checkpoint, scenario_of
-from shardlab.memory.terms import Terms
+from shardlab.memory.cache import cache_of
+from shardlab.memory.cache.sizes import KvCache
+from shardlab.memory.inputs.load import Load
+from shardlab.memory.inputs.site import Network, SiteValues
+from shardlab.memory.shape import as_loaded, default_context, default_dtype, too_old
+from shardlab.memory.weights import formats, schemes, weights_of
+from shardlab.memory.weights.sizes import Ranks, Weights
 from shardlab.models import Model, traits
 from shardlab.models.shape import Shape
-from shardlab.vllm import tool_parsers, user_flags
+from shardlab.plumbing.units import GIB
+from shardlab.vllm import releases, tool_parsers, user_flags
 from shardlab.vllm.engine_options import LONGEST_THAT_FITS, EngineOptions
 from shardlab.vllm.releases import RELEASE
 
@@ -28,21 +32,28 @@ USUAL_GPUS_PER_NODE = 4
 _AMD_ARCHITECTURES = {"9.0": "gfx90a", "9.4": "gfx942", "9.5": "gfx950"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workload:
-    """It has a `scenario`, and so a plan, only if the GPU and the model's shape are known."""
+    """A model, an engine and its options. Without a GPU or a shape, it gets no plan."""
 
     model: Model
     shape: Shape | None
-    shape_error: InputError | None  # why there is no shape
+    shape_error: InputError | None = None  # why there is no shape
     gpu: GpuSpec | None
     gpus_per_node: int
     engine: str
     version: tuple[int, ...]
-    options: EngineOptions
-    scenario: Scenario | None
-    separate_replicas: bool = False
+    options: EngineOptions  # as they were asked for
+    # `vllm serve` spreads a model's experts over its replicas. Separate engines each have all.
+    separate_replicas: bool
+    site: SiteValues | None
     load: Load | None = None  # with one, the plan gets a speed
+
+    @property
+    def share(self) -> float:
+        """The part of each GPU's memory that the engine may use."""
+        default = releases.default_memory_share(self.version) if self.engine == "vllm" else 1.0
+        return self.options.gpu_memory_utilization or default
 
     @property
     def spreads_experts(self) -> bool:
@@ -55,46 +66,75 @@ class Workload:
         """Whether vLLM would have to run the model's own code, which the user has not allowed."""
         if self.shape is None or self.engine != "vllm" or self.separate_replicas:
             return False
-        return self.model.has_own_code and not user_flags.has_flag(
-            self.options, "trust-remote-code"
-        )
+        is_trusted = user_flags.has_flag(self.options, "trust-remote-code")
+        return self.model.has_own_code and not is_trusted
 
-    def with_scenario(self, scenario: Scenario) -> "Workload":
-        return replace(self, scenario=scenario, shape=scenario.shape, options=scenario.options)
+    def with_gpus_per_node(self, gpus: int) -> Self:
+        return replace(self, gpus_per_node=gpus)
 
-    def with_gpus_per_node(self, gpus: int) -> "Workload":
-        scenario = replace(self.scenario, gpus_per_node=gpus) if self.scenario else None
-        return replace(self, gpus_per_node=gpus, scenario=scenario)
+    def with_context(self, tokens: int) -> Self:
+        return replace(self, options=replace(self.options, max_model_len=tokens))
 
-    def with_site(self, site: SiteChoice) -> "Workload":
-        scenario = replace(self.scenario, site=site) if self.scenario else None
-        return replace(self, scenario=scenario)
 
-    def with_terms(self, terms: Terms) -> "Workload":
-        scenario = replace(self.scenario, terms=terms) if self.scenario else None
-        return replace(self, scenario=scenario)
+@dataclass(frozen=True, kw_only=True)
+class Counted(Workload):
+    """A workload whose GPU and shape are known, so that its weights and cache are too."""
 
-    def with_load(self, load: Load) -> "Workload":
-        """A context that nobody has set becomes an ample one, or else the longest that fits."""
-        scenario = self.scenario
-        if scenario and scenario.context < load.tokens:
-            way_out = "Raise --max-model-len, or give shorter lengths."
-            if not self.options.max_model_len:
-                way_out = "That is the model's longest, so give shorter lengths."
-            raise InputError(
-                f"A request of {load.tokens:,} tokens is longer than the context of "
-                f"{scenario.context:,}. {way_out}"
-            )
-        if scenario is None or self.options.max_model_len:
+    shape: Shape
+    gpu: GpuSpec
+    weights: Weights
+    cache: KvCache
+
+    @property
+    def context(self) -> int:
+        """The tokens of the longest request. An open context is at most this long."""
+        asked = self.options.max_model_len
+        if asked and asked != LONGEST_THAT_FITS:
+            return asked
+        default = default_context(self.shape, self.engine)
+        return min(default, self.load.ample_context) if self.load and not asked else default
+
+    @property
+    def has_open_context(self) -> bool:
+        """Whether the planner may shorten the context to the longest that fits."""
+        asked = self.options.max_model_len
+        return asked == LONGEST_THAT_FITS or (self.load is not None and not asked)
+
+    @property
+    def budget_bytes(self) -> float:
+        return self.gpu.memory_gib * self.share * GIB
+
+    @property
+    def network(self) -> Network:
+        return self.site.network if self.site else Network()
+
+    @property
+    def script_site(self) -> SiteValues | None:
+        """The site, if the plan ends with a `shardlab script` line for it."""
+        return self.site if self.site and self.site.script_options is not None else None
+
+    def ranks(self, tp: int, replicas: int) -> Ranks:
+        return Ranks(tp, replicas if self.spreads_experts else 1)
+
+    def with_weights(self, weights: Weights) -> Self:
+        return replace(self, shape=weights.shape, weights=weights)
+
+    def with_expert_parallel(self, is_on: bool = True) -> Self:
+        if is_on == self.shape.whole_experts:
+            return self
+        changed = self.with_weights(self.weights.with_whole_experts(is_on))
+        return replace(changed, options=replace(self.options, enable_expert_parallel=is_on or None))
+
+    def with_load(self, load: Load) -> Self:
+        if self.context >= load.tokens:
             return replace(self, load=load)
-        options = replace(self.options, max_model_len=LONGEST_THAT_FITS)
-        scenario = replace(scenario, context=min(scenario.context, load.ample_context))
-        return replace(self, load=load, options=options, scenario=scenario)
-
-    def with_context(self, tokens: int) -> "Workload":
-        scenario = replace(self.scenario, context=tokens) if self.scenario else None
-        options = replace(self.options, max_model_len=tokens)
-        return replace(self, options=options, scenario=scenario)
+        way_out = "Raise --max-model-len, or give shorter lengths."
+        if not self.options.max_model_len:
+            way_out = "That is the model's longest, so give shorter lengths."
+        raise InputError(
+            f"A request of {load.tokens:,} tokens is longer than the context of "
+            f"{self.context:,}. {way_out}"
+        )
 
 
 def _engine_version(engine: str, release: str | None) -> tuple[int, int]:
@@ -134,30 +174,38 @@ def installed_gpu(gpu: "Gpu") -> GpuSpec:
     return replace(spec, memory_gib=gpu.total_gib, native_bf16=gpu.native_bf16)
 
 
+def for_checkpoint(options: EngineOptions, shape: Shape, version: tuple[int, ...]) -> EngineOptions:
+    """`options`, with what an already quantized checkpoint needs on any GPU."""
+    if not shape.quantization:
+        return options
+    is_deprecated = shape.quantization.get("quant_method") == "fbgemm_fp8" and version >= (0, 32)
+    return replace(options, quantization=None, allow_deprecated_quantization=is_deprecated or None)
+
+
 def _unplanned_options(
     options: EngineOptions, shape: Shape | None, version: tuple[int, ...]
 ) -> EngineOptions:
     """With no plan to carry a warning, refuse the options that would stop vLLM on any GPU."""
     if options.quantization in ("nf4", "int8"):
-        raise InputError(kernels.NO_BITSANDBYTES)
+        raise InputError(schemes.NO_BITSANDBYTES)
     if shape is None:
         return options
-    problem = caveats.too_old(shape, version)
+    problem = too_old(shape, version)
     if problem:
         raise InputError(problem)
     if not shape.quantization and options.quantization in formats.READY_MADE:
-        raise InputError(f"--quantization {options.quantization}: {caveats.NOT_MADE_WHILE_LOADING}")
+        raise InputError(f"--quantization {options.quantization}: {formats.NOT_MADE_WHILE_LOADING}")
     if shape.quantization and options.quantization:
         formats.format_of(shape, options.quantization)  # raises if the two formats differ
     return for_checkpoint(options, shape, version)
 
 
-def _for_expert_parallel(shape: Shape, engine: str) -> Shape:
-    if engine != "vllm":
-        raise InputError("--expert-parallel is vLLM's. Leave it out, or use --engine vllm.")
-    if not shape.has_experts:
-        raise InputError(f"{shape.name} has no experts. Leave --expert-parallel out.")
-    return replace(shape, whole_experts=True)
+def _counted(asked: Workload, shape: Shape, gpu: GpuSpec) -> Counted:
+    options = asked.options
+    dtype = options.dtype or default_dtype(shape, gpu, asked.engine)
+    weights = weights_of(shape, gpu, asked.engine, asked.version, dtype, options.quantization)
+    cache = cache_of(weights, gpu, asked.engine, options.kv_cache_dtype)
+    return Counted(**vars(replace(asked, shape=weights.shape)), weights=weights, cache=cache)
 
 
 def workload(
@@ -169,6 +217,7 @@ def workload(
     release: str | None = None,
     ask_hub: bool = True,
     server: bool = True,
+    site: SiteValues | None = None,
 ) -> Workload:
     """Describe the model, once. A model that cannot be described is no error here.
 
@@ -177,35 +226,30 @@ def workload(
     version = _engine_version(engine, release)
     shape = None
     shape_error = None
-    scenario = None
     try:
         if ask_hub or not model.needs_hub:
             shape = model.shape
     except InputError as error:
         shape_error = error
-    if shape and options.enable_expert_parallel:
-        shape = _for_expert_parallel(shape, engine)
-    if shape and options.language_model_only:
-        shape = replace(shape, tower=None)
+    if shape:
+        shape = as_loaded(shape, engine, options)
     if shape and server and engine == "vllm":
         options = user_flags.with_reasoning_parser(options, model.reasoning_parser, version)
     if server and tool_parsers.lacks_tool_parser(options):
         name = model.hub_id or PurePath(model.name).name
         options = tool_parsers.with_tool_parser(options, traits.of(model).model_type, name)
-    if shape and gpu:
-        scenario = scenario_of(shape, gpu, gpus_per_node, engine, version, options)
-        scenario = replace(scenario, separate_replicas=not server)
-    elif engine == "vllm":
+    if engine == "vllm" and not (shape and gpu):
         options = _unplanned_options(options, shape, version)
-    return Workload(
-        model,
-        shape,
-        shape_error,
-        gpu,
-        gpus_per_node,
-        engine,
-        version,
-        options,
-        scenario,
+    asked = Workload(
+        model=model,
+        shape=shape,
+        shape_error=shape_error,
+        gpu=gpu,
+        gpus_per_node=gpus_per_node,
+        engine=engine,
+        version=version,
+        options=options,
         separate_replicas=not server,
+        site=site,
     )
+    return _counted(asked, shape, gpu) if shape and gpu else asked

@@ -12,7 +12,7 @@ from shardlab.models.kv_caches import KeysAndValues
 from shardlab.models.shape import Shape, Tensor
 
 if TYPE_CHECKING:
-    from huggingface_hub.utils import SafetensorsFileMetadata
+    from huggingface_hub import SafetensorsFileMetadata
 
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.(.+)")
 _NOT_TEXT = re.compile(r"vision|visual|audio")

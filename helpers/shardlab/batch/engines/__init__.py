@@ -18,7 +18,7 @@ from shardlab.batch.progress.pace import Meter
 from shardlab.batch.request import Answer, Notify, Request
 from shardlab.batch.task import Task
 from shardlab.endpoint import Endpoint
-from shardlab.memory import text
+from shardlab.memory.report.plan import capacity_text
 from shardlab.plumbing.units import with_unit
 
 
@@ -104,7 +104,7 @@ def _loading_note(placement: layout.Placement) -> str:
         where = f"{len(placement.replicas)} replicas, each {where}"
     note = f"Loading with {first.engine}: {where}, in {first.quantization or first.dtype}."
     if placement.plan:
-        note += f" By the plan: {text.capacity_text(placement.plan)}"
+        note += f" By the plan: {capacity_text(placement.plan)}"
     return note
 
 

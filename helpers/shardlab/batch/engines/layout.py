@@ -9,8 +9,10 @@ from typing import Any
 from shardlab import InputError, gpu_specs, memory
 from shardlab.batch.options import Options
 from shardlab.hardware import Gpu, Inventory
-from shardlab.memory import scenario, text, workloads
-from shardlab.memory.layout import Layout, fill_gpus, one_engine
+from shardlab.memory import workloads
+from shardlab.memory.choose import Layout, fill_gpus, one_engine
+from shardlab.memory.report.plan import objection
+from shardlab.memory.shape import default_dtype
 from shardlab.memory.workloads import Workload
 from shardlab.models import Model, files
 from shardlab.models.shape import Shape
@@ -123,7 +125,7 @@ def _dtype_on_gpus(shape: Shape | None, gpu: gpu_specs.GpuSpec) -> str | None:
     """Both engines get the type that vLLM would choose. None stands for the checkpoint's own."""
     if shape is None:
         return None if gpu.native_bf16 else "float16"
-    dtype = scenario.default_dtype(shape, gpu, "vllm")
+    dtype = default_dtype(shape, gpu, "vllm")
     return None if dtype == shape.dtype else dtype
 
 
@@ -174,7 +176,7 @@ def _check_layout(options: Options, workload: Workload, layout: Layout, gpus: li
     if options.engine != "vllm" or workload.options.uncounted:
         return
     if layout.plan and not layout.plan.can_start:
-        raise InputError(text.objection(layout.plan, _ways_to_fit(workload, layout)))
+        raise InputError(objection(layout.plan, _ways_to_fit(workload, layout)))
 
 
 def _cpu_cache_bytes(workload: Workload, layout: Layout, memory_gib: float, dtype: str) -> int:

@@ -29,7 +29,7 @@ from shardlab.cluster import launch as cluster_launch
 from shardlab.cluster import scripts, submitting
 from shardlab.cluster.launch import Launch
 from shardlab.cluster.scripts import Client
-from shardlab.memory.load import Load
+from shardlab.memory.inputs.load import Load
 from shardlab.plumbing.paths import user_path
 from shardlab.sites import time_limits
 

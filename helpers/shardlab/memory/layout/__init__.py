@@ -1,0 +1,1 @@
+"""Stage 4: which layout? The rules that choose TP, PP, replicas and nodes by what fits."""
