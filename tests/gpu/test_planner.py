@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from shardlab import memory
-from shardlab.memory.overhead import ALLOCATOR_FACTOR
+from shardlab.memory.fit.overhead import ALLOCATOR_FACTOR
 from shardlab.plumbing.units import GIB, MIB
 
 # The proportions of Llama 3.1 8B, which has 14,336 and 128,256 for a hidden size of 4,096.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shardlab import memory
-from shardlab.memory import kernels
+from shardlab.memory.fit import kernels
 
 pytestmark = pytest.mark.slow
 

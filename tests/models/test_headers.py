@@ -68,6 +68,29 @@ def test_half_a_download_is_not_taken_for_the_model(tmp_path):
         memory.describe(tmp_path)
 
 
+def with_length(header):
+    return len(header).to_bytes(8, "little") + header
+
+
+DAMAGED = {
+    "empty": b"",
+    "cut short": with_length(b'{"a": {"dtype": "F16"}}')[:-5],
+    "no JSON": with_length(b"\xff{"),
+    "no object": with_length(b"[1]"),
+    "no entry": with_length(b'{"a": 1}'),
+    "no offsets": with_length(b'{"a": {"dtype": "F16", "shape": [1]}}'),
+    "one offset": with_length(b'{"a": {"dtype": "F16", "shape": [1], "data_offsets": [0]}}'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGED)
+def test_a_damaged_file_is_named(damage, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(SIZES | {"model_type": "new"}))
+    (tmp_path / "model.safetensors").write_bytes(DAMAGED[damage])
+    with pytest.raises(InputError, match=r"model\.safetensors is not.*Download"):
+        memory.describe(tmp_path)
+
+
 @pytest.mark.parametrize(
     "fields", [{"layer_types": ["chunked_attention", "full_attention"]}, {"mamba_d_state": 16}]
 )

@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from shardlab import gpu_specs, memory, models
-from shardlab.memory import fit, layout, workloads
-from shardlab.vllm import user_flags
-from shardlab.vllm.engine_options import EngineOptions
+from shardlab import memory
 
 
 class Start(NamedTuple):
@@ -23,6 +20,7 @@ class Start(NamedTuple):
     cache: float
 
 
+MARGIN_GIB = 0.7  # the least that a plan which fits has to spare
 USUAL = "--max-model-len 8192"
 SMALL_SHARE = "--max-model-len 1024 --max-num-seqs 32 --gpu-memory-utilization 0.15"
 TEXT_ONLY = "--max-model-len 8192 --max-num-seqs 32 --language-model-only"
@@ -37,10 +35,10 @@ STARTS = [
 
 
 def plan_with(model, flags="", gpu="H100", version=None):
-    options = user_flags.with_flags(EngineOptions(), flags.split())
-    spec = gpu_specs.named_gpu(gpu, 79.18 if gpu == "H100" else None)
-    workload = workloads.workload(models.resolve(model), spec, options, 4, "vllm", version)
-    return layout.one_engine(workload, tp=1).plan
+    gib = 79.18 if gpu == "H100" else None
+    return memory.plan(
+        model, gpu, gpu_memory=gib, tp=1, engine_version=version, flags=flags.split()
+    )
 
 
 @pytest.mark.parametrize("start", STARTS, ids=lambda start: start.model)
@@ -121,6 +119,6 @@ def test_no_published_cache_is_smaller_than_what_is_said_to_fit(published_config
             engine_version=case["version"],
             **{name: case[name] for name in same},
         )
-        assert plan.cache_gib_per_gpu - real < fit.LEAST_MARGIN / 2**30, case["id"]
+        assert plan.cache_gib_per_gpu - real < MARGIN_GIB, case["id"]
         checked += 1
     assert checked > 20

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from shardlab import InputError, memory
 from shardlab.cli import main
-from shardlab.memory import estimate, speed
+from shardlab.memory.speed.timing import FITTED
+from shardlab.memory.speed.trust import FITTED_GPUS, NARROW_RANGE, RANGE
 from shardlab_dev import fit_speed
 
 LENGTHS = {"input_tokens": 500, "output_tokens": 200}
@@ -35,13 +36,13 @@ def runs(recent_configs, published_configs):
 
 
 def test_published_runs_are_met(runs):
-    ratios = np.exp([run.log_ratio(speed.FITTED) for run in runs])
-    ranges = [speed.NARROW_RANGE if run.work.is_well_known else speed.RANGE for run in runs]
+    ratios = np.exp([run.log_ratio(FITTED) for run in runs])
+    ranges = [NARROW_RANGE if run.work.is_well_known else RANGE for run in runs]
     low, high = np.transpose(ranges)
     assert fit_speed.median_error(ratios) < 0.12
     assert np.mean((ratios >= 0.5) & (ratios <= 2)) > 0.95
     inside = (low <= 1 / ratios) & (1 / ratios <= high)
-    inside_the_wide_range = (speed.RANGE[0] <= 1 / ratios) & (1 / ratios <= speed.RANGE[1])
+    inside_the_wide_range = (RANGE[0] <= 1 / ratios) & (1 / ratios <= RANGE[1])
     assert np.mean(inside) == np.mean(inside_the_wide_range) > 0.9
     assert max(high / low) <= 2.5
     assert np.mean(high / low < 1.75) > 0.35
@@ -49,19 +50,19 @@ def test_published_runs_are_met(runs):
 
 @pytest.mark.slow
 def test_the_constants_and_the_range_are_what_the_script_finds(runs):
-    assert fit_speed.fit(runs) == pytest.approx(speed.FITTED, rel=0.04)
+    assert fit_speed.fit(runs) == pytest.approx(FITTED, rel=0.04)
     by_source = fit_speed.ratios_if_unseen(runs)
     unseen = np.concatenate(list(by_source.values()))
-    fitted = np.exp([run.log_ratio(speed.FITTED) for run in runs])
+    fitted = np.exp([run.log_ratio(FITTED) for run in runs])
     slowest = fit_speed.slowest_well_known(runs, fitted, by_source)
-    assert slowest == pytest.approx(speed.NARROW_RANGE[0], abs=0.011)
-    assert fit_speed.likely_range(unseen) == pytest.approx(speed.RANGE, abs=0.01)
+    assert slowest == pytest.approx(NARROW_RANGE[0], abs=0.011)
+    assert fit_speed.likely_range(unseen) == pytest.approx(RANGE, abs=0.01)
     assert round(fit_speed.median_error(unseen), 2) == 0.14
 
 
 def test_a_gpu_counts_as_fitted_only_with_several_runs(records):
     gpus = [record["gpu"] for record in records]
-    assert {gpu for gpu in gpus if gpus.count(gpu) >= 3} == estimate.FITTED_GPUS
+    assert {gpu for gpu in gpus if gpus.count(gpu) >= 3} == FITTED_GPUS
 
 
 def test_two_layouts_of_one_benchmark_come_in_the_published_order(records, runs):
@@ -70,7 +71,7 @@ def test_two_layouts_of_one_benchmark_come_in_the_published_order(records, runs)
     for record, run in zip(records, runs, strict=True):
         lengths = round(record["input_tokens"], -2), round(record["output_tokens"], -2)
         seen = run.tokens_per_s or 1 / run.tpot_ms
-        estimated = seen * np.exp(run.log_ratio(speed.FITTED))
+        estimated = seen * np.exp(run.log_ratio(FITTED))
         key = (*(record[name] for name in same), lengths)
         benchmarks[key].append(((record["tp"], record["pp"]), seen, estimated))
     agreed = [
@@ -136,7 +137,7 @@ def test_gpu_hours_count_every_gpu():
     one = plan(tp=2, rows=10**6)
     assert one.gpu_hours == pytest.approx(2 * 200 * 10**6 / one.output_tokens_per_s / 3600)
     low, high = one.gpu_hours_range
-    assert high / low == pytest.approx(speed.RANGE[1] / speed.RANGE[0])
+    assert high / low == pytest.approx(RANGE[1] / RANGE[0])
     assert plan(tp=2, replicas=2, rows=10**6).gpu_hours == pytest.approx(one.gpu_hours)
     # With one request at a time, the second replica is paid for and does nothing.
     alone = {"tp": 1, "rows": 100, "concurrency": 1}

@@ -1,13 +1,13 @@
 """Each family's counts, against transformers' own models and the makers' published sizes."""
 
+import copy
 import csv
 import json
 
 import pytest
 
 from shardlab import InputError, memory
-from shardlab.models import built_in, counting, families
-from shardlab.models.uncounted import CacheNotCounted
+from shardlab.models import built_in, families
 
 SMALL = {
     "num_hidden_layers": 6,
@@ -34,6 +34,7 @@ WITHOUT_A_CONFIG = [
     ("llama4_text", SMALL | {"interleave_moe_layer_step": 2}),
     ("qwen3_vl_moe", {}),
 ]
+APERTUS_ACTIVATIONS = 160  # two numbers in each layer's activation function, which we leave out
 
 
 def in_transformers(values):
@@ -50,8 +51,42 @@ def config_in(folder):
     return json.loads((folder / "config.json").read_text())
 
 
+@pytest.fixture
+def describe(tmp_path):
+    """The shape for a config's values."""
+
+    def described(values):
+        (tmp_path / "config.json").write_text(json.dumps(values))
+        return memory.describe(tmp_path)
+
+    return described
+
+
 def known_folders(recent_configs):
     return [path.parent for path in sorted(recent_configs.glob("*/config.json"))]
+
+
+def counts(shape, values):
+    """Our count of the parameters, and that of the model which transformers builds."""
+    values = copy.deepcopy(values)
+    ours = shape.parameters
+    text = values.get("text_config", values)
+    if values["model_type"] == "kimi_k2":  # its repository runs DeepSeek's code
+        values["model_type"] = "deepseek_v3"
+    if values["model_type"] == "minimax_m3":  # this copy has only the language model
+        values["model_type"] = "minimax_m3_vl_text"
+    if values["model_type"] == "mistral3":  # the checkpoint has a head, as its 24.0B show
+        values["tie_word_embeddings"] = False
+    if values["model_type"] == "llama4":  # these configs do not describe the vision tower
+        values = text
+        ours -= shape.tower.parameters
+    return ours, in_transformers(values)
+
+
+@pytest.mark.parametrize("name", memory.MODELS)
+def test_a_built_in_count_equals_that_of_transformers(name):
+    ours, theirs = counts(memory.describe(name), built_in.built_in_config(name))
+    assert ours == pytest.approx(theirs, abs=APERTUS_ACTIVATIONS)
 
 
 def test_parameter_counts_equal_those_of_transformers(published_configs):
@@ -69,28 +104,16 @@ def test_recent_counts_equal_those_of_transformers(recent_configs):
     folders = known_folders(recent_configs)
     assert len(folders) == 29
     for folder in folders:
-        values = config_in(folder)
-        if values["model_type"] == "kimi_k2":  # its repository runs DeepSeek's code
-            values["model_type"] = "deepseek_v3"
-        if values["model_type"] == "minimax_m3":  # this copy has only the language model
-            values["model_type"] = "minimax_m3_vl_text"
-        if values["model_type"] == "mistral3":  # the checkpoint has a head, as its 24.0B show
-            values["tie_word_embeddings"] = False
-        ours = memory.describe(folder)
-        counted = ours.parameters
-        if values["model_type"] == "llama4":  # this copy of the config lacks the vision tower
-            values = values["text_config"]
-            counted -= ours.tower.parameters
-        # Apertus has two numbers in each activation function.
-        assert counted == pytest.approx(in_transformers(values), abs=160), folder.name
+        ours, theirs = counts(memory.describe(folder), config_in(folder))
+        assert ours == pytest.approx(theirs, abs=APERTUS_ACTIVATIONS), folder.name
 
 
 @pytest.mark.parametrize(("family", "sizes"), WITHOUT_A_CONFIG)
-def test_a_config_as_transformers_saves_it(family, sizes):
+def test_a_config_as_transformers_saves_it(family, sizes, describe):
     from transformers import AutoConfig
 
     saved = AutoConfig.for_model(family, **sizes).to_diff_dict()
-    shape = counting.from_config("m", saved)
+    shape = describe(saved)
     assert shape.parameters == pytest.approx(in_transformers(saved), rel=1e-4)
     assert shape.assumptions == ()
 
@@ -134,7 +157,7 @@ def test_all_parameters_of_a_dense_model_are_active():
     assert plan.active_parameters == plan.parameters == 27_356_728_560
 
 
-def test_the_catalogue_agrees_with_the_published_configs(published_configs, recent_configs):
+def test_the_built_in_models_agree_with_the_published_configs(published_configs, recent_configs):
     renamed = {
         "meta-llama/Llama-3.1-405B-Instruct-FP8": "meta-llama/Llama-3.1-405B-FP8",
         "google/gemma-4-26B-A4B-it": "google/gemma-4-26B-A4B",
@@ -176,14 +199,14 @@ def test_the_cache_of_one_token_by_hand():
     assert per_token("gemma-4-31B") == (50 * 16 * 256 + 10 * 4 * 512) * 2 * 2
 
 
-def test_a_hybrids_state_is_what_transformers_keeps():
+def test_a_hybrids_state_is_what_transformers_keeps(describe):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
     config = AutoConfig.for_model("qwen3_5_text", **SMALL, head_dim=32)
     model = AutoModelForCausalLM.from_config(config)
     kept = model(torch.zeros(1, 5, dtype=torch.long), use_cache=True).past_key_values.layers[0]
-    state = counting.from_config("m", config.to_dict()).stack[0].cache
+    state = describe(config.to_dict()).stack[0].cache
     # transformers keeps one more input for the convolution than vLLM does.
     with_that_input = state._replace(conv_tokens=state.conv_tokens + 1)
     tensors = [*kept.conv_states.values(), *kept.recurrent_states.values()]
@@ -221,7 +244,7 @@ def test_sparse_attention_reserves_its_buffer_with_the_weights():
 
 
 @pytest.mark.parametrize("name", memory.MODELS)
-def test_a_wrong_value_in_any_field_gets_a_plan_or_a_message(name):
+def test_a_wrong_value_in_any_field_gets_a_plan_or_a_message(name, describe):
     config = built_in.built_in_config(name)
     text = config.get("text_config", config)
     for key in text:
@@ -230,7 +253,7 @@ def test_a_wrong_value_in_any_field_gets_a_plan_or_a_message(name):
             if "text_config" in config:
                 changed = config | {"text_config": changed}
             try:
-                shape = counting.from_config(name, changed)
+                shape = describe(changed)
             except InputError:
                 continue
             assert shape.parameters > 0
@@ -249,7 +272,7 @@ def test_the_caches_of_deepseek_v4_and_minimax_m3(recent_configs):
     assert not planned("deepseek-ai--DeepSeek-V4-Flash", kv_cache_dtype="bfloat16").can_start
 
 
-def test_a_compression_that_vllm_lacks_is_refused(recent_configs):
+def test_a_compression_that_vllm_lacks_is_refused(recent_configs, describe):
     values = config_in(recent_configs / "deepseek-ai--DeepSeek-V4-Flash")
-    with pytest.raises(CacheNotCounted, match="compress_ratios"):
-        counting.from_config("m", values | {"compress_ratios": [16] * 43})
+    with pytest.raises(InputError, match="compress_ratios"):
+        describe(values | {"compress_ratios": [16] * 43})

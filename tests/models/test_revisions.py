@@ -1,14 +1,9 @@
 """--revision, from the resolver to the scripts, against a small Hub on loopback."""
 
-import hashlib
-import http.server
 import json
-import os
 import re
 import subprocess
-import threading
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import pytest
 
@@ -36,65 +31,20 @@ def files_at(commit):
     }
 
 
-def tag(content):
-    return hashlib.sha1(content).hexdigest()
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    def answer(self):
-        path = urlsplit(self.path).path
-        asked = re.search(r"/(revision|tree|resolve)/([^/]+)/?(.*)", path)
-        kind, revision, name = asked.groups() if asked else ("revision", "main", "")
-        commit = COMMITS.get(unquote(revision))
-        if commit is None:
-            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-        files = files_at(commit)
-        if kind == "revision":
-            return 200, {}, json.dumps({"id": MODEL, "sha": commit}).encode()
-        if kind == "tree":
-            tree = [
-                {"type": "file", "path": name, "size": len(content), "oid": tag(content)}
-                for name, content in files.items()
-            ]
-            return 200, {}, json.dumps(tree).encode()
-        if name not in files:
-            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
-        return 200, {"X-Repo-Commit": commit, "ETag": f'"{tag(files[name])}"'}, files[name]
-
-    def do_GET(self):
-        status, headers, body = self.answer()
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def bash(tmp_path, monkeypatch):
+def bash(mock_hub, tmp_path, monkeypatch):
     """Runs a line as a new user, whose Hub is ours."""
     monkeypatch.chdir(tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        env = {name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH")}
-        env |= {"HOME": str(tmp_path), "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_XET": "1"}
-        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        env |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-        Path(".bash_profile").write_text(f"export PATH='{env['PATH']}'")
+    mock_hub.publish(MODEL, COMMITS, files_at)
+    Path(".bash_profile").write_text(f"export PATH='{mock_hub.env['PATH']}'")
 
-        def run(line, status=0):
-            done = subprocess.run(["bash", "-c", line], env=env, capture_output=True, text=True)
-            assert done.returncode == status, done.stdout + done.stderr
-            return done.stdout + done.stderr
+    def run(line, status=0):
+        command = ["bash", "-c", line]
+        done = subprocess.run(command, env=mock_hub.env, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
 
-        yield run
-        server.shutdown()
+    return run
 
 
 def cached(cache, commit, *references):

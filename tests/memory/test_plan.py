@@ -1,3 +1,5 @@
+"""The memory sum and the layouts, against figures by hand, transformers and vLLM."""
+
 import itertools
 import json
 import re
@@ -11,8 +13,9 @@ from hypothesis import strategies as st
 
 from shardlab import InputError, memory
 from shardlab.cli import main
-from shardlab.memory import formats, placement, weights
-from shardlab.models import built_in, counting
+from shardlab.memory.weights import formats, placement
+from shardlab.memory.weights.sizes import Weights
+from shardlab.models import built_in
 
 LLAMA = built_in.CONFIGS["meta-llama/Llama-3.1-8B-Instruct"]
 
@@ -119,7 +122,7 @@ def test_the_layer_split_is_the_one_transformers_makes(name, gpus, gib):
             AutoConfig.for_model(**built_in.CONFIGS[shape.name])
         )
     real = _get_device_map(model, "auto", dict.fromkeys(range(gpus), gib * 2**30), None)
-    ours = placement.by_device_map(shape, weights.Weights(shape, None, 2), None, gpus, gib * 2**30)
+    ours = placement.by_device_map(Weights(shape, None, "bfloat16"), gpus, gib * 2**30)
     assert {f"model.layers.{i}": gpu for gpu, placed in enumerate(ours) for i in placed.layers} == {
         module: gpu for module, gpu in real.items() if ".layers." in module
     }
@@ -322,11 +325,12 @@ def test_a_config_that_cannot_be_counted_is_refused(content, words, tmp_path):
         memory.plan(tmp_path / "config.json", "L4")
 
 
-def test_quantization_groups_limit_tp():
+def test_quantization_groups_limit_tp(tmp_path):
     gptq = {"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}
     plain = built_in.CONFIGS["Qwen/Qwen2.5-72B-Instruct"]
-    assert counting.from_config("m", plain).tp_sizes() == [1, 2, 4, 8]
-    assert counting.from_config("m", plain | gptq).tp_sizes() == [1]
+    (tmp_path / "config.json").write_text(json.dumps(plain | gptq))
+    assert memory.describe("Qwen2.5-72B").tp_sizes() == [1, 2, 4, 8]
+    assert memory.describe(tmp_path).tp_sizes() == [1]
 
 
 def test_planning_imports_no_torch():
