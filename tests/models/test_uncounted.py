@@ -33,14 +33,14 @@ def test_the_refusal_has_the_stored_size(fields, reason, tmp_path):
     tensors = {"a": numpy.zeros(100, "float16"), "b": numpy.zeros(30, "uint8")}
     save_file(tensors, tmp_path / "model.safetensors")
     error = refusal(tmp_path, SIZES | fields)
-    assert (error.weight_bytes, error.heads, error.layers) == (230, 4, 2)
+    assert (error.weight_bytes, error.heads) == (230, 4)
     assert reason in error.reason
 
 
 def test_what_cannot_be_read_is_none(tmp_path):
     assert refusal(tmp_path, SIZES | {"model_type": "new"}).weight_bytes is None
     error = refusal(tmp_path, {"model_type": "new", "num_attention_heads": [4, 8]})
-    assert (error.heads, error.layers) == (None, None)
+    assert error.heads is None
     (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
     odd_layer = SIZES | {"model_type": "llama", "layer_types": ["new"]}
     assert refusal(tmp_path, odd_layer).weight_bytes is None

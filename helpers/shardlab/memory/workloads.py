@@ -19,14 +19,12 @@ from shardlab.models.shape import Shape
 from shardlab.plumbing.units import GIB
 from shardlab.vllm import releases, tool_parsers, user_flags
 from shardlab.vllm.engine_options import LONGEST_THAT_FITS, EngineOptions
-from shardlab.vllm.releases import RELEASE
 
 if TYPE_CHECKING:
     from shardlab.hardware import Gpu
 
-ENGINE_RELEASES = {"vllm": RELEASE, "transformers": "5.19.0"}
+ENGINE_RELEASES = {"vllm": releases.RELEASE, "transformers": "5.19.0"}
 MOST_GPUS = 1024
-
 USUAL_GPUS_PER_NODE = 4
 # ROCm gives torch a "capability" too, which is the start of the architecture's name.
 _AMD_ARCHITECTURES = {"9.0": "gfx90a", "9.4": "gfx942", "9.5": "gfx950"}

@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any
 
 
+def _over(base: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+    merged = base | table
+    for key in base.keys() & table.keys():
+        if isinstance(table[key], dict):
+            merged[key] = _over(base[key], table[key])
+    return merged
+
+
 def _read() -> dict[str, dict[str, Any]]:
     tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     configs: dict[str, dict[str, Any]] = {}
     for model, table in tables.items():
         base = configs[table.pop("like")] if "like" in table else {"dtype": "bfloat16"}
-        configs[model] = base | table
+        configs[model] = _over(base, table)
     return configs
 
 

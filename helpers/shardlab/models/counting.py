@@ -235,11 +235,6 @@ def _stored_bytes(read_headers: Callable[[], Headers]) -> int | None:
     return sum(stored.size_bytes for stored in headers.values()) or None
 
 
-def _count_if_given(config: Config, key: str) -> int | None:
-    value = config.get(key)
-    return value if is_positive_int(value) else None
-
-
 def from_config(
     name: str,
     values: Mapping[str, Any],
@@ -257,6 +252,6 @@ def from_config(
         return _counted(whole, config, read_once, read_modelopt_file)
     except CacheNotCounted as error:
         error.weight_bytes = _stored_bytes(read_once)
-        error.heads = _count_if_given(config, "num_attention_heads")
-        error.layers = _count_if_given(config, "num_hidden_layers")
+        heads = config.get("num_attention_heads")
+        error.heads = heads if is_positive_int(heads) else None
         raise

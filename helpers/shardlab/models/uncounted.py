@@ -9,7 +9,6 @@ class CacheNotCounted(InputError):
     reason: str = ""  # one sentence
     weight_bytes: int | None = None  # as stored, if the safetensors files' headers can be read
     heads: int | None = None
-    layers: int | None = None
 
 
 def refusal(reason: str, way_out: str) -> CacheNotCounted:
