@@ -17,7 +17,7 @@ from shardlab.batch.progress.run_identity import START_AGAIN, Identity
 from shardlab.batch.request import Answer, Request
 from shardlab.batch.task import Task
 from shardlab.endpoint import Endpoint
-from shardlab.memory import text
+from shardlab.memory.report.plan import capacity_text
 from shardlab.plumbing.units import with_unit
 
 
@@ -103,7 +103,7 @@ def _loading_note(placement: layout.Placement) -> str:
         where = f"{len(placement.replicas)} replicas, each {where}"
     note = f"Loading with {first.engine}: {where}, in {first.quantization or first.dtype}."
     if placement.plan:
-        note += f" By the plan: {text.capacity_text(placement.plan)}"
+        note += f" By the plan: {capacity_text(placement.plan)}"
     return note
 
 

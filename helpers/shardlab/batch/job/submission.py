@@ -27,7 +27,7 @@ from shardlab.batch.task import Task, open_task
 from shardlab.cluster import submitting
 from shardlab.cluster.launch import Launch, prepare
 from shardlab.cluster.scripts.client import Client, client_script
-from shardlab.memory.load import Load
+from shardlab.memory.inputs.load import Load
 from shardlab.plumbing.paths import user_path
 from shardlab.sites import time_limits
 
