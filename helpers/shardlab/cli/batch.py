@@ -83,7 +83,7 @@ def _submit(source: Source, output: Output, options: dict[str, Any]) -> int:
     force = options.pop("force", False)
     dry_run = options.pop("dry_run", False)
     options.pop("no_wait", None)
-    with submission.prepare(str(source), str(output), **options) as prepared:
+    with submission.open_job(str(source), str(output), **options) as prepared:
         if not dry_run and prepared.rows()[1] == 0:
             summary = prepared.finish_here()
             print(f"No row is left to do, so nothing was submitted.\n{summary}")

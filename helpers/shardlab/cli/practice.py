@@ -15,24 +15,24 @@ def run(
     # argparse's own check would come first, and would show the value of an unknown option.
     if action not in ("start", "stop", "status"):
         raise InputError(f"shardlab practice takes start, stop or status, not {action!r}.")
-    from shardlab.cluster import detached_practice
+    from shardlab.cluster.practice import detached
 
     if action == "stop":
         _stop()
         return
     if action == "start":
-        detached_practice.start(private_tmp)
-    cluster = detached_practice.find()
+        detached.start(private_tmp)
+    cluster = detached.find()
     if cluster:
-        print(f"The practice cluster is up.\n{detached_practice.instructions(cluster)}")
+        print(f"The practice cluster is up.\n{detached.instructions(cluster)}")
     else:
         print("No practice cluster is running. Start one with: shardlab practice start")
 
 
 def _stop() -> None:
-    from shardlab.cluster import detached_practice
+    from shardlab.cluster.practice import detached
 
-    if detached_practice.stop():
+    if detached.stop():
         print(
             "The practice cluster has stopped. "
             "From now on, sbatch means this machine's real Slurm, if it has one."

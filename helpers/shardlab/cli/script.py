@@ -19,14 +19,15 @@ def run(
     **options: Any,
 ) -> None:
     from shardlab.cluster import scripts
-    from shardlab.cluster.acceptance import ACCEPTANCE_NODES, acceptance_script
     from shardlab.cluster.launch import prepare
+    from shardlab.cluster.scripts.acceptance import ACCEPTANCE_NODES, acceptance_script
+    from shardlab.cluster.scripts.fetch import fetch_script
 
     if acceptance:
         options.setdefault("nodes", ACCEPTANCE_NODES)
     launch = prepare(model, **options)
     if fetch:
-        print(scripts.fetch_script(launch), end="")
+        print(fetch_script(launch), end="")
         if launch.site.fetch_job:
             note = f"At this site, run fetch.sh in a job: {launch.site.fetch_command}"
             print(f"Note: {note}", file=sys.stderr)

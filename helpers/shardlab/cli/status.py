@@ -4,18 +4,18 @@ from typing import Annotated
 
 
 def run(job: Annotated[str | None, "its number (default: all)", "JOB"] = None) -> None:
-    from shardlab.batch.job import job_status
+    from shardlab.batch.job import status as batch_jobs
     from shardlab.cluster import servers
     from shardlab.cluster.job_progress import ending
 
     reports = [servers.report(server) for server in servers.running() if job in (None, server.id)]
-    for batch, queued in job_status.active():
+    for batch, queued in batch_jobs.active():
         if job in (None, batch.id):
             reports.append(batch.report(queued.tasks))
     if reports:
         print("\n".join(reports))
         return
-    ended = job_status.last_ended(job)
+    ended = batch_jobs.last_ended(job)
     if ended:
         print(ended.ending())
     if not job:

@@ -8,10 +8,10 @@ def run(
     *,
     all: Annotated[bool, "all your servers, but no batch"] = False,
 ) -> None:
-    from shardlab.batch.job import job_status
+    from shardlab.batch.job import status as batch_jobs
     from shardlab.cluster import servers
 
-    batches = {batch.id: queued for batch, queued in job_status.active()}
+    batches = {batch.id: queued for batch, queued in batch_jobs.active()}
     if job in batches:
         batches.pop(job).cancel()
         print(f"Job {job} is cancelled. Its answers are kept, and the same command continues.")
