@@ -131,7 +131,7 @@ def test_the_written_script_has_all_of_the_site(connect, tmp_path, eventually, c
     assert "SLURM_GPUS_PER_NODE" not in worker["env"]
     assert re.search(r"(?s)TimeLimit=00:15:00.*TresPerNode=gres.gpu:2", details(site, job))
     assert re.search(r"-J \S+@gate.example.org:8822 .* -p 2200$", job.tunnel)
-    assert "1 GPU-hour" in capsys.readouterr().out
+    assert "for 15 minutes. At most 1 GPU-hour" in capsys.readouterr().out
     assert re.search(r"Command=\S*my_site.sbatch", details(site, job))
     assert not list(Path().glob(".job-*"))
 

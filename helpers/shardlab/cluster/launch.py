@@ -101,7 +101,10 @@ class Launch:
         gpus = f"{layout.gpus_per_node} {self.site.gpu or 'GPU'}"
         if self.site.gpu_memory:
             gpus += f" with {self.site.gpu_memory:g} GiB"
-        return f"{nodes} x {gpus} ({split}) for {self.site.time}. {self._cost_sentences()}"
+        time = self.site.time
+        if time.isdecimal():  # Slurm reads a bare number as minutes
+            time = with_unit(int(time), "minutes")
+        return f"{nodes} x {gpus} ({split}) for {time}. {self._cost_sentences()}"
 
 
 def _quantity(amount: float, unit: str) -> str:

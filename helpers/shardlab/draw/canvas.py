@@ -5,7 +5,7 @@ grey, and on a dark page.
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -102,3 +102,8 @@ def finish(figure: Figure, title: str, source: str, alt: str) -> Image:
     figure.supxlabel(source, x=0.992, ha="right", fontsize=8.5, color=GREY, fontstyle="italic")
     png = _png_with_palette(figure)
     return Image(png, width=SHOWN_WIDTH_PIXELS, alt=f"{title}. {alt} ({source})")
+
+
+def listed(values: Mapping[str, float]) -> str:
+    """Named values, as the alt text gives them."""
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())

@@ -21,7 +21,7 @@ from shardlab.draw.canvas import (
     finish,
     text_on,
 )
-from shardlab.draw.charts import stacked
+from shardlab.draw.stacked_bars import stacked
 from shardlab.memory.report.plan import layout_text
 
 _OFFLOAD_COLOURS = {"cpu": ORANGE, "disk": RED}
