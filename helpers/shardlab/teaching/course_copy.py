@@ -59,7 +59,7 @@ def _cells(notebook: Path) -> list[list[str]]:
     return cells
 
 
-def digest(path: Path) -> str:
+def _digest(path: Path) -> str:
     """Equal for two files if neither has been edited. Empty for a file that we cannot read."""
     try:
         content = (
@@ -103,7 +103,7 @@ class Copy:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._ours = {name: digest(COURSE / name) for name in _course_files()}
+        self._ours = {name: _digest(COURSE / name) for name in _course_files()}
         self._written: dict[str, str] = json.loads(_FIRST_RELEASE.read_bytes())
         self._written.update(_record_in(folder))
 
@@ -112,7 +112,7 @@ class Copy:
 
     def _is_unchanged(self, name: str) -> bool:
         path = self._folder / name
-        return not path.is_symlink() and digest(path) == self._written.get(name)
+        return not path.is_symlink() and _digest(path) == self._written.get(name)
 
     def _put(self, name: str, under: str) -> None:
         content = (COURSE / name).read_bytes()
@@ -145,7 +145,7 @@ class Copy:
         for name, ours in self._ours.items():
             if self._exists(name) and ours not in (
                 self._written.get(name),
-                digest(self._folder / name),
+                _digest(self._folder / name),
             ):
                 older.append(name)
         return older
