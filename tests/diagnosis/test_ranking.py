@@ -301,10 +301,12 @@ def test_findings_print_who_wrote_them_and_what_only_follows():
 def test_a_jobs_ending_adds_cause_and_fix_to_its_last_line(tmp_path):
     log = tmp_path / "job.log"
     last = "FAILED: rank 1 on node2 ended with status 1."
-    log.write_text(f"1: {OOM}\n{last}\n")
+    state = 'STATE {"state": "failed", "cause": "rank-ended"}'
+    log.write_text(f"1: {OOM}\n{state}\n{last}\n")
     assert ending(log).startswith(f"{last}\nLine 1 (task 1): ")
     assert "\nFix: Check with nvidia-smi" in ending(log)
-    log.write_text("STOPPED: the job was cancelled.\n")
+    state = 'STATE {"state": "stopped", "cause": "cancelled"}'
+    log.write_text(f"{state}\nSTOPPED: the job was cancelled.\n")
     assert ending(log) == f"STOPPED: the job was cancelled.\nThe whole log is {log}"
 
 
