@@ -20,16 +20,16 @@ def test_the_model_is_described_once(command, monkeypatch):
     Path("model").mkdir()
     config = built_in.CONFIGS[built_in.lookup("Qwen3-8B")]
     Path("model/config.json").write_text(json.dumps(config))
-    read_config = models._read_config
-    paths_read = []
+    from_config = models.from_config
+    described = []
 
-    def counting(path):
-        paths_read.append(path)
-        return read_config(path)
+    def counting(name, *sources):
+        described.append(name)
+        return from_config(name, *sources)
 
-    monkeypatch.setattr(models, "_read_config", counting)
+    monkeypatch.setattr(models, "from_config", counting)
     assert main([*command, "model", "--site", "meluxina", "--replicas", "2"]) == 0
-    assert len(paths_read) == 1
+    assert described == ["model"]
 
 
 def test_a_plan_that_speaks_against_a_job_is_shown_without_its_command(capsys):

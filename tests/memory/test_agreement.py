@@ -81,7 +81,7 @@ def planned(case, site, *more):
 
 def in_script(text):
     """TP, PP, replicas and flags, as bash reads them from the script's settings."""
-    show = 'printf "%s\\n" "$GPUS" "$TP" "$REPLICAS" "${FLAGS[@]}"'
+    show = 'printf "%s\\n" "$GPUS" "$TP" "${REPLICAS:-1}" "${FLAGS[@]}"'
     program = f"exit() {{ {show}; builtin exit; }}\n{text}"  # outside a job, it ends at once
     done = subprocess.run(["bash"], input=program, capture_output=True, text=True)
     lines = [line for line in done.stdout.splitlines() if not line.startswith(("STATE", "FAILED"))]

@@ -87,8 +87,8 @@ def test_a_batch_job_gets_the_plan_for_its_rows(name, capsys):
     plan = memory.plan("Qwen3-32B", site=name, input_tokens=510, output_tokens=1000, rows=3000)
     fewest = memory.plan("Qwen3-32B", site=name, max_model_len=8192)
     assert plan.tp * plan.pp * plan.replicas > fewest.tp
-    settings = re.findall(r"(?m)^ +(TP|REPLICAS)=(\d+)", capsys.readouterr().out)
-    assert settings == [("TP", str(plan.tp)), ("REPLICAS", str(plan.replicas))]
+    settings = dict(re.findall(r"(?m)^ +(TP|REPLICAS)=(\d+)", capsys.readouterr().out))
+    assert (int(settings["TP"]), int(settings.get("REPLICAS", 1))) == (plan.tp, plan.replicas)
 
 
 def test_a_batch_job_gets_the_release_that_was_asked_for(capsys):
