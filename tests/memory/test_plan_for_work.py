@@ -47,6 +47,13 @@ def test_a_fixed_layout_gets_the_longest_context_that_fits_and_a_note():
     assert (too_long.verdict, too_long.max_model_len) == ("cache-too-small", 39_200)
 
 
+def test_a_layout_that_the_planner_chooses_gets_a_context_that_fits():
+    work = {"input_tokens": 2000, "output_tokens": 200, "rows": 10}
+    plan = memory.plan("Apertus-70B", site="snellius", **work)
+    assert plan.verdict == "fits"
+    assert 4 * 2200 <= plan.max_model_len < 8 * 2200
+
+
 def test_vllms_flags_feed_the_plan_and_its_command(capsys):
     command = ["plan", "Qwen3-8B", "--gpu", "H100", "--json", "--"]
     assert main([*command, "--max-model-len", "4K", "--enforce-eager", "--seed", "7"]) == 0

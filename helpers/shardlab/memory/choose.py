@@ -160,8 +160,6 @@ def fastest(workload: Counted, gpus: int | None) -> Layout | None:
     if load is None or (load.concurrency and not gpus):
         return None
     for_choosing = context.for_choosing(workload)
-    if not workload.options.max_model_len:
-        workload = workload.with_context(workload.context)  # the ample one, never shortened
     if gpus:
         speeds = ranking.fastest_first(for_choosing, gpus, load)
         return _as_found(workload, speeds[0].work.fit, goal=None) if speeds else None
