@@ -11,9 +11,10 @@ _FIRST_CAPABILITY_WITH_BF16 = 8.0
 _FIRST_CAPABILITY_WITH_FP8 = 8.9
 _FIRST_CAPABILITY_WITH_FP4 = 10.0
 _AMD_WITH_FP8 = ("gfx942", "gfx950")
-# In one direction. The first is by architecture, and the second by its first number.
+# In one direction. The first is by architecture, and the second by NVIDIA's generation.
 _FAST_LINK_GB_S = {"7.0": 150, "8.0": 300, "9.0": 450, "10.0": 900, "gfx90a": 200, "gfx942": 448}
-_PCIE_GB_S = {"7": 16, "8": 32, "9": 64, "12": 64}
+_OLDER_PCIE_GB_S = {7: 16, 8: 32}
+_PCIE_5_GB_S = 64
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def link_gb_s(spec: GpuSpec) -> float:
     """What a GPU can send to the others in its node."""
     if spec.fast_link:
         return _FAST_LINK_GB_S[spec.architecture]
-    return _PCIE_GB_S[spec.architecture.partition(".")[0]]
+    return _OLDER_PCIE_GB_S.get(generation(spec), _PCIE_5_GB_S)
 
 
 def formats_at_double_speed(spec: GpuSpec) -> frozenset[str]:

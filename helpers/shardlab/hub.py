@@ -47,9 +47,8 @@ def _download(hub_id: str, cache: Path | None, revision: str | None) -> Path:
     missing = files.missing_file(folder)
     if missing is None:
         return folder
-    with hub_client.explained(hub_id, cache, revision):
-        if not hub_client.reachable():  # the library has returned what an earlier download left
-            raise ConnectionError
+    if not hub_client.reachable():  # the library has returned what an earlier download left
+        raise hub_client.out_of_reach(hub_id, cache, revision)
     name = hub_client.label(hub_id, revision)
     if missing == "model.safetensors":
         raise InputError(f"{name} has no safetensors weights. Choose a repository that has.")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shardlab import ShardlabError, hardware, hub, models
 from shardlab.models import hub_client
-from shardlab.plumbing import quiet, recovery
+from shardlab.plumbing import cell_order, quiet
 from shardlab.settings import Engine, Settings, choose
 from shardlab.vllm import variables
 from shardlab.vllm.variables import QUIET
@@ -50,7 +50,8 @@ def needs_vllm(engine: Engine | None) -> Engine:
             "Until then, the notebook in the project's notebooks/ folder shows the outputs."
         )
     hub.fetch(engine.model)
-    if not chosen_settings.cache_info().currsize:  # `start` has printed nothing to compare with
+    start_has_run = chosen_settings.cache_info().currsize > 0
+    if not start_has_run:
         return engine
     usual = chosen_settings()
     if (engine.model, engine.device, engine.dtype) != (usual.model, usual.device, usual.dtype):
@@ -99,5 +100,5 @@ def chosen_settings() -> Settings:
     if "torch" in sys.modules:  # imported first, so it has not seen the variable
         sys.modules["torch"].set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     quiet.hide_loading_bars()
-    recovery.install()
+    cell_order.install()  # a cell that misses a variable then names the cell to run first
     return settings

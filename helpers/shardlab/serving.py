@@ -75,7 +75,7 @@ def start(
         if not socket.parent.exists():  # it was removed with an earlier server
             socket.parent.mkdir(mode=0o700)
         folder_to_remove = str(socket.parent)
-        variables["VLLM_RPC_BASE_PATH"] = folder_to_remove
+        variables["VLLM_RPC_BASE_PATH"] = folder_to_remove  # vLLM's own sockets go there too
     variables.update(env or {})
 
     with log_path.open("wb") as file:
@@ -118,7 +118,8 @@ def run(
     try:
         output, _ = process.communicate()
     finally:
-        Server(process, None, log_path).stop()
+        process.terminate()  # it is still running if the cell was interrupted
+        process.wait()
     if process.returncode:
         program = " ".join(words[:2])
         raise failure(f"{program} failed.", log_path)
@@ -272,8 +273,11 @@ def _log_path(log: str | os.PathLike[str]) -> Path:
 
 
 def _value_of(flag: str, words: list[str]) -> str | None:
-    """As in vLLM, the last one counts."""
-    apart = []
-    for word in words:
-        apart += word.split("=", 1) if word.startswith(f"{flag}=") else [word]
-    return dict(pairwise(apart)).get(flag)
+    """The value in `--flag VALUE` or `--flag=VALUE`. As in vLLM, the last one counts."""
+    value = None
+    for word, next_word in pairwise([*words, ""]):
+        if word == flag:
+            value = next_word or None
+        elif word.startswith(f"{flag}="):
+            value = word.removeprefix(f"{flag}=")
+    return value

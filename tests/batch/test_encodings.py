@@ -6,7 +6,7 @@ import pytest
 
 from shardlab import batch
 from shardlab.batch.read.formats import text_file
-from shardlab.plumbing.text import UNICODE_OR_WESTERN, encoding_of
+from shardlab.plumbing.text_encoding import UNICODE_OR_WESTERN, encoding_of
 
 PLAIN_LINES = "What is the capital of France?\n" * 20_000
 HUNGARIAN = "Mi Olaszország fővárosa?\nMiért zöld a fű?\nHol van a legnagyobb erdő?"

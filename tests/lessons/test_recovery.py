@@ -12,7 +12,7 @@ import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from shardlab.plumbing import recovery
+from shardlab.plumbing import cell_order
 from shardlab_dev import running
 
 CELL_TIMEOUT_S = 900
@@ -148,10 +148,10 @@ def test_an_interrupt_waits_for_an_import_and_a_second_one_does_not(kernel, tmp_
 
 def test_a_cell_that_only_deletes_a_variable_is_not_the_one_to_run():
     cells = ["del model", "model = 1", "del model, cache", "model.generate()"]
-    assert "`model = 1`" in recovery.advice(NameError(name="model"), cells)
-    assert recovery.advice(ValueError("other"), cells) is None
+    assert "`model = 1`" in cell_order.advice(NameError(name="model"), cells)
+    assert cell_order.advice(ValueError("other"), cells) is None
 
 
 def test_curl_in_a_bash_cell_gets_advice_too():
     error = subprocess.CalledProcessError(7, b"curl http://localhost")
-    assert "has been stopped" in recovery.advice(error, ["serving.start(x)", "%%bash"])
+    assert "has been stopped" in cell_order.advice(error, ["serving.start(x)", "%%bash"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardlab import InputError, memory
+from shardlab import InputError, gpu_specs, memory
 from shardlab.hardware import Gpu
 from shardlab.memory import workloads
 
@@ -83,3 +83,9 @@ def test_an_installed_card_that_is_not_listed_is_known_by_its_capability(
     spec = workloads.installed_gpu(Gpu("0", name, 15.6, 15.0, capability))
     assert (spec.architecture, spec.native_bf16, spec.native_fp8) == expected
     assert spec.memory_gib == 15.6
+
+
+@pytest.mark.parametrize(("capability", "gb_s"), [(7.5, 16), (8.6, 32), (10.3, 64), (13.0, 64)])
+def test_a_card_that_is_not_listed_has_a_link_to_its_neighbours(capability, gb_s):
+    spec = workloads.installed_gpu(Gpu("0", "A new card", 48, 48, capability))
+    assert gpu_specs.link_gb_s(spec) == gb_s

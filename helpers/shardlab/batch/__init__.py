@@ -45,6 +45,10 @@ def run(source: Source, output: Output, **options: Any) -> Summary:
 
     Returns:
         The counts and the record of the run. A row that fails raises no error: see `failed`.
+
+    Raises:
+        InputError: The input cannot be read, or the options do not go together.
+        ShardlabError: The engine has stopped. The answers so far are kept.
     """
     started = time.monotonic()
     checked = Options(**options)

@@ -149,9 +149,9 @@ class _Reading:
     """How to read IN, where that cannot be told."""
 
     format: Annotated[
-        str | None, "the input's: jsonl, csv, xlsx, parquet, lines or paragraphs", "FORMAT"
+        str | None, "the input's format: jsonl, csv, xlsx, parquet, lines or paragraphs", "FORMAT"
     ] = None
-    encoding: Annotated[str | None, "the input's, such as cp1252"] = None
+    encoding: Annotated[str | None, "the input's encoding, such as cp1252"] = None
     separator: Annotated[str | None, "between cells: such as ';', tab or none", "CHARACTER"] = None
     quoting: Annotated[str | None, 'whether " encloses cells, or is only text', "on|off"] = None
     header_row: Annotated[
@@ -406,6 +406,11 @@ OPTION_GROUPS = Options.__bases__[::-1]
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 
+def _with_keywords(help_text: str) -> str:
+    """A flag's help for Python, where --max-new-tokens is `max_new_tokens`."""
+    return re.sub(r"--([a-z][a-z-]*)", lambda flag: f"`{flag[1].replace('-', '_')}`", help_text)
+
+
 def takes_options(call: _Call) -> _Call:
     """Let help() show each option in place of `**options`, and fill in the docstring's Args."""
     signature = inspect.signature(call)
@@ -419,7 +424,8 @@ def takes_options(call: _Call) -> _Call:
         parameters.append(
             Parameter(option.name, kind, default=option.default, annotation=option.type)
         )
-        lines.append(f"{option.name}: {option.help}")
+        words = f" [{option.metavar}]" if "|" in option.metavar else ""
+        lines.append(f"{option.name}: {_with_keywords(option.help)}{words}")
     call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     call.__doc__ = (inspect.getdoc(call) or "").replace("{from options.py}", "\n    ".join(lines))
     return call

@@ -74,7 +74,7 @@ class ServerJob:
 
     site: Site
     revision: Revision
-    idle_minutes: Annotated[float, "end the job after this long without a request"]
+    idle_minutes: Annotated[float, "end the job after this long without a request (default: never)"]
 
 
 class ServerLayout:

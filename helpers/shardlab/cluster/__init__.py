@@ -14,18 +14,16 @@ from shardlab import InputError, ShardlabError, hardware, hub, serving
 from shardlab.cluster import lease, practice, servers, slurm, submitting
 from shardlab.cluster.job import Job, end_with_this_process, limit_polling
 from shardlab.cluster.lesson_site import LessonSite
-from shardlab.cluster.local_jobs import NODES, LocalJob, LocalServer
+from shardlab.cluster.local_jobs import NODES, LocalServer
 from shardlab.cluster.practice import Practice
 from shardlab.cluster.practice.commands import SLURM_COMMANDS
 from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
 from shardlab.lesson import needs_vllm
-from shardlab.plumbing import lifeline
 from shardlab.settings import MAX_MODEL_LEN, Settings
 
 __all__ = ["Cluster", "Job", "connect", "find", "script"]
 
-LAB_MINUTES = 15
 NO_SLURM_NOTICE = "Jobs will run as local processes instead."
 
 _connected: list["Cluster"] = []
@@ -183,59 +181,6 @@ class Cluster:
                 self._practice.stop()
 
 
-# What the labs' checks do with a connection.
-
-
-def check_open(site: Cluster) -> None:
-    site._check_open()
-
-
-def search_path(site: Cluster) -> str:
-    """The PATH that a job inherits."""
-    return site._env["PATH"]
-
-
-def poll_s(site: Cluster) -> float:
-    """How long to wait between two questions to this cluster."""
-    return site._site.keys.poll_s if site._site else 0.5
-
-
-def submit_as_written(site: Cluster, script: Path, variables: Mapping[str, str]) -> Job:
-    """Submit a learner's own script, with these variables. Without Slurm, bash runs it."""
-    if site._job:
-        site._job.cancel()
-    env = {**site._env, **variables}
-    if site.kind == "local":
-        site._job = LocalJob({"serve-local.log": ["bash", str(script)]}, env)
-        return site._job
-    options = [*site.options, "--output=serve-%j.log", "--error=serve-%j.log"]
-    if site.kind == "slurm":
-        options.append(f"--time={LAB_MINUTES}")  # the lesson has stated the most that it can cost
-    site._job = site._queue(["sbatch", *options, str(script)], env)
-    return site._job
-
-
-def run_on_node(site: Cluster, job: Job, node: str, command: Sequence[str]) -> str:
-    step = [
-        "srun",
-        f"--jobid={job.id}",
-        "--overlap",
-        "--nodes=1",
-        "--ntasks=1",
-        f"--nodelist={node}",
-    ]
-    return slurm.call(command if site.kind == "local" else [*step, *command], site._env)
-
-
-def run_on_laptop(site: Cluster, command: Sequence[str]) -> str:
-    return slurm.call(["laptop", *command], site._env)
-
-
-def start_on_laptop(site: Cluster, command: Sequence[str], log: Path) -> serving.Server:
-    """A process that goes to the background there would escape us, so it has its own lifeline."""
-    return serving.start(["laptop", *lifeline.command(command)], site._env, log=log)
-
-
 def _real_cluster(settings: Settings, model: str, overrides: dict[str, str | None]) -> Cluster:
     if not settings.inventory.slurm:
         raise InputError(
@@ -282,13 +227,17 @@ def connect(
 
     Args:
         settings: What `lesson.start` returned.
-        submit: True for the real cluster, where jobs cost allocation. Only then do the arguments
-            below count.
+        submit: False starts the practice cluster on this machine, which costs nothing. Where that
+            cannot start, local processes take the place of the jobs. True takes the real cluster,
+            where jobs cost allocation. Only then do the arguments below count.
         model: The model to serve. The default is `hub.larger_model()`.
         account: The project that pays, in place of the site file's.
         partition: The partition, in place of the site file's.
         qos: The quality of service, in place of the site file's.
         reservation: The reservation, in place of the site file's.
+
+    Returns:
+        The cluster. Its `kind` says which of the three it is.
     """
     while _connected:
         _connected.pop().close()

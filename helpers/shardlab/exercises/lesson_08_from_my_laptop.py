@@ -7,8 +7,8 @@ import sys
 import time
 from typing import Any
 
-from shardlab import InputError, cluster, serving
-from shardlab.cluster import Cluster, Job
+from shardlab import InputError, serving
+from shardlab.cluster import Cluster, Job, for_labs
 from shardlab.exercises.answers import parts, text
 from shardlab.exercises.exercise import Exercise, in_any_order
 from shardlab.exercises.runners import shell
@@ -87,7 +87,7 @@ _SSH_FAULTS = {
 
 def _listeners(site: Cluster) -> list[str]:
     """The laptop's listening addresses, apart from those of the other program."""
-    lines = cluster.run_on_laptop(site, ["ss", "-Hltn"]).splitlines()
+    lines = for_labs.run_on_laptop(site, ["ss", "-Hltn"]).splitlines()
     addresses = [line.split()[3] for line in lines]
     return [address for address in addresses if not address.endswith(f":{TAKEN_PORT}")]
 
@@ -171,12 +171,12 @@ def judge_lab(answer: object, site: Cluster, job: Job) -> str:
     with contextlib.ExitStack() as stack:
 
         def start(command: list[str], log: str) -> serving.Server:
-            process = cluster.start_on_laptop(site, command, shell.LOGS / log)
+            process = for_labs.start_on_laptop(site, command, shell.LOGS / log)
             stack.callback(process.stop)
             return process
 
         other = start([sys.executable, "-c", _OTHER_PROGRAM], "lab-08-other.log")
-        while other.running and not cluster.run_on_laptop(site, ["ss", "-Hltn"]):
+        while other.running and not for_labs.run_on_laptop(site, ["ss", "-Hltn"]):
             time.sleep(0.1)
         # As in a terminal, ssh's input stays open, and so does a shell that ssh -f has left.
         keep_open = f"set -e\nexec < <(sleep 600)\n{text(tunnel, 'the tunnel')}\nsleep 600"

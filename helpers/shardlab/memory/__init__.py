@@ -121,14 +121,14 @@ def plan(
     """Work out whether a model fits on GPUs of one kind, in which layout, and how fast it is.
 
     The arguments are the options of `shardlab plan`. With none of `tp`, `pp`, `gpus` and
-    `replicas`, the plan is for the fewest GPUs that fit, or, given the two lengths and no
-    `concurrency`, for the fewest GPU-hours.
+    `replicas`, the plan is for the fewest GPUs that fit, or, given `input_tokens` and
+    `output_tokens` (the two lengths) and no `concurrency`, for the fewest GPU-hours.
 
     Args:
         model: A model's folder or its config.json, a name from `MODELS`, or a Hub id.
         gpu: A GPU's name, such as "L4" or "A100-40GB". By default, the site's GPU.
-        site: A site's name or file, which gives the GPU, the nodes and vLLM's flags. With neither
-            `gpu` nor `site`, the site is $SHARDLAB_SITE.
+        site: A cluster, by a name that `shardlab site` lists or by its site file. That gives the
+            GPU, the nodes and vLLM's flags. With neither `gpu` nor `site`, it is $SHARDLAB_SITE.
         partition: The Slurm partition for the site's job, in place of the site's own.
         account: The Slurm account for the site's job, in place of the site's own.
         gpu_memory: The GPU's visible memory in GiB. By default, the usual for that GPU.
@@ -158,7 +158,8 @@ def plan(
         flags: Further flags of `vllm serve`, such as `["--max-num-seqs", "64"]`.
 
     Returns:
-        The plan, also for a model that does not fit. See its `verdict` and `can_start`.
+        The plan, also for a model that does not fit. Its `verdict` is "fits", "tight",
+        "cache-too-small" or "does-not-fit", and `can_start` says whether the engine accepts it.
 
     Raises:
         InputError: A name is unknown, or the options do not go together.

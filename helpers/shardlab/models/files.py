@@ -1,4 +1,4 @@
-"""Whether a model's files are on this machine, and fetching them if they are not."""
+"""Whether a model's files are on this machine, and whole."""
 
 import json
 import os

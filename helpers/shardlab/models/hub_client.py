@@ -58,6 +58,16 @@ def _explanation(
             f"Cannot write to {cache or constants.HF_HUB_CACHE}: {error.strerror}. "
             f"{way_out} a folder of yours with room."
         )
+    from_the_client = type(error).__module__.startswith(("httpx", "huggingface_hub"))
+    if constants.HF_HUB_OFFLINE or isinstance(error, OSError) or from_the_client:
+        return out_of_reach(hub_id, cache, revision)
+    return None
+
+
+def out_of_reach(hub_id: str, cache: Path | None, revision: str | None) -> InputError:
+    """The error for a model that is not here, and that the Hub does not send."""
+    from huggingface_hub import constants
+
     fetch_command = f"shardlab fetch {revisions.as_arguments(hub_id, revision)}"
     if cache:
         fetch_command += f" --into {shell.quoted(str(cache))}"
@@ -66,13 +76,10 @@ def _explanation(
             f"{label(hub_id, revision)} is not in the cache and HF_HUB_OFFLINE is set. "
             f"With a network, and without that variable, run: {fetch_command}"
         )
-    from_the_client = type(error).__module__.startswith(("httpx", "huggingface_hub"))
-    if isinstance(error, OSError) or from_the_client:
-        return InputError(
-            f"{label(hub_id, revision)} is not in the cache, and the Hub is out of reach or "
-            f"refuses it. Check the name, then run this on a node with a network: {fetch_command}"
-        )
-    return None
+    return InputError(
+        f"{label(hub_id, revision)} is not in the cache, and the Hub is out of reach or "
+        f"refuses it. Check the name, then run this on a node with a network: {fetch_command}"
+    )
 
 
 @contextmanager

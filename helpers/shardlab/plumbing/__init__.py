@@ -1,1 +1,1 @@
-"""What any program needs: paths, processes, shell words, secrets. It knows nothing of models."""
+"""What many rooms need: paths, child processes, shell words, secrets, declaring an option."""

@@ -9,7 +9,7 @@ from typing import Any
 from shardlab import InputError
 from shardlab.plumbing.paths import COURSE, small_file, user_path
 from shardlab.plumbing.suggestions import suggestion
-from shardlab.plumbing.text import UNICODE_OR_WESTERN, encoding_of
+from shardlab.plumbing.text_encoding import UNICODE_OR_WESTERN, encoding_of
 from shardlab.sites.gpu_keys import outdated_keys
 from shardlab.sites.keys import Site, checked
 from shardlab.sites.vllm_release import outdated_release

@@ -1,4 +1,4 @@
-"""Sphinx's settings. The sources are what `_stage.write` makes of the checkout."""
+"""Sphinx's settings. The sources are what `stage.write` makes of the checkout."""
 
 project = "shardlab"
 extensions = ["myst_nb", "sphinx_copybutton"]

@@ -46,7 +46,8 @@ def script(
 
     Args:
         model: A Hub id, a folder, or a built-in name such as Llama-3.1-70B.
-        site: A name that `shardlab site` lists, or a .toml file. Default: $SHARDLAB_SITE.
+        site: The cluster, by a name that `shardlab site` lists or by its site file. Default:
+            $SHARDLAB_SITE.
         revision: A branch, a tag or a commit of a Hub model. Default: its main branch.
         engine_version: The release of vLLM, as X.Y.Z. Default: the site's, or the course's.
         nodes: How many nodes. The layers are divided between them.

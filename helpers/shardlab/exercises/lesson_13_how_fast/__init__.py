@@ -5,8 +5,8 @@ import shlex
 
 import httpx
 
-from shardlab import InputError, ShardlabError, cluster
-from shardlab.cluster import Cluster
+from shardlab import InputError, ShardlabError
+from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.answers import parts, shell_words, text
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.lesson_13_how_fast import slow_service
@@ -106,7 +106,7 @@ def judge_lab(answer: object, site: Cluster) -> str:
     if named != name:
         raise NotYet(f"{named!r} is not the cause here. {CAUSES[named].question}")
     words = _words_of(cure, CAUSES[name])
-    cluster.check_open(site)
+    for_labs.check_open(site)
     try:
         job = slow_service.submit(site, shlex.split(CAUSES[name].settings) + words)
         cured = slow_service.measure(site, job, CURED_LOG)

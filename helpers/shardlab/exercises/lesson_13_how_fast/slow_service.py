@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardlab import InputError, cluster, hub
-from shardlab.cluster import Cluster, Job
+from shardlab import InputError, hub
+from shardlab.cluster import Cluster, Job, for_labs
 from shardlab.exercises.runners import servers, shell
 from shardlab.plumbing.paths import COURSE
 
@@ -68,7 +68,7 @@ def _sent_on_slow_network(site: Cluster, job: Job) -> float:
     """In MB, by the first node, since the practice cluster started."""
     if site.kind != "practice":
         return 0
-    counters = cluster.run_on_node(site, job, "node1", ["cat", "/proc/net/dev"])
+    counters = for_labs.run_on_node(site, job, "node1", ["cat", "/proc/net/dev"])
     row = re.search(rf"{SLOW_NETWORK}:(.*)", counters)
     return int(row[1].split()[8]) / 1e6 if row else 0
 
@@ -90,7 +90,7 @@ def measure(site: Cluster, job: Job, log: Path) -> Run:
     print("The job is starting, which takes a minute or two.", flush=True)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            job.wait_until_ready(poll_s=cluster.poll_s(site))
+            job.wait_until_ready(poll_s=for_labs.poll_s(site))
         with servers.client_of(job.connect()) as client:
             sent_before = _sent_on_slow_network(site, job)
             started = time.monotonic()

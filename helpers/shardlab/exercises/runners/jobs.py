@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardlab import ShardlabError, cluster, diagnosis, hardware, serving
-from shardlab.cluster import Cluster
+from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.answers import text
 from shardlab.exercises.runners import shell
 from shardlab.exercises.runners.vllm_calls import Call, Recorder, recorder
@@ -42,7 +42,7 @@ class Attempt:
     record: Recorder
 
     def _pause(self) -> None:
-        time.sleep(cluster.poll_s(self.site))
+        time.sleep(for_labs.poll_s(self.site))
 
     def failure(self) -> NotYet:
         """What the log says about a job that has ended, or must end."""
@@ -89,7 +89,7 @@ class Attempt:
         curl = ["curl", "-s", "--noproxy", "*", "--unix-socket", str(socket)]
         curl += ["-H", "Content-Type: application/json", "-d", _QUESTION]
         try:
-            reply = cluster.run_on_node(
+            reply = for_labs.run_on_node(
                 self.site, self.job, node, [*curl, "http://localhost/v1/completions"]
             )
         except ShardlabError:
@@ -132,7 +132,7 @@ class Attempt:
 @contextmanager
 def submitted(script: Path, site: Cluster) -> Iterator[Attempt]:
     """Submit the script as it is, with $MODEL and $FLAGS set. The job never outlives the block."""
-    path = cluster.search_path(site)
+    path = for_labs.search_path(site)
     real_vllm = shutil.which("vllm", path=path)
     lacks_gpu_build = site.kind == "slurm" and "cuda" not in hardware.vllm_folders()
     if real_vllm is None or lacks_gpu_build:
@@ -143,9 +143,9 @@ def submitted(script: Path, site: Cluster) -> Iterator[Attempt]:
     with recorder(real_vllm) as record:
         variables = {"MODEL": site.model, "FLAGS": " ".join(site.flags), **record.first_on(path)}
         variables["VLLM_API_KEY"] = ""  # a learner may have set it for the class's shared server
-        cluster.check_open(site)
+        for_labs.check_open(site)
         try:
-            job = cluster.submit_as_written(site, script, variables)
+            job = for_labs.submit_as_written(site, script, variables)
         except ShardlabError as error:
             refusal = str(error).partition("): ")[2] or str(error)
             raise NotYet(

@@ -1,7 +1,11 @@
-"""Stage 3: does one layout fit? This is lesson 01's sum, done for each GPU.
+"""Does one layout fit? This is lesson 01's sum, done for each GPU.
 
 room for the cache = memory x share - weights - overhead
 requests = room for the cache / the cache of one request
+
+A `Counted` workload has a known model and GPU. A `Stage` is one GPU of a pipeline stage, with its
+weights, its overhead and the cache that one request holds there. Its margin is the most by which
+our overhead may be too small: a plan that fits only without that margin is "tight".
 """
 
 import math

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shardlab import InputError
 from shardlab.batch.notes import Corrected, Notify
-from shardlab.plumbing.text import UNICODE, encoding_of
+from shardlab.plumbing.text_encoding import UNICODE, encoding_of
 
 LONGEST_ROW = 32 * 2**20  # characters
 CHUNK_CHARACTERS = 2**20

@@ -1,0 +1,62 @@
+"""What the labs' checks do with a lesson's cluster, which the lessons call `site`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shardlab import serving
+from shardlab.cluster import Cluster, slurm
+from shardlab.cluster.job import Job
+from shardlab.cluster.local_jobs import LocalJob
+from shardlab.plumbing import lifeline
+
+LAB_MINUTES = 15
+
+
+def check_open(site: Cluster) -> None:
+    site._check_open()
+
+
+def search_path(site: Cluster) -> str:
+    """The PATH that a job inherits."""
+    return site._env["PATH"]
+
+
+def poll_s(site: Cluster) -> float:
+    """How long to wait between two questions to this cluster."""
+    return site._site.keys.poll_s if site._site else 0.5
+
+
+def submit_as_written(site: Cluster, script: Path, variables: Mapping[str, str]) -> Job:
+    """Submit a learner's own script, with these variables. Without Slurm, bash runs it."""
+    if site._job:
+        site._job.cancel()
+    env = {**site._env, **variables}
+    if site.kind == "local":
+        site._job = LocalJob({"serve-local.log": ["bash", str(script)]}, env)
+        return site._job
+    options = [*site.options, "--output=serve-%j.log", "--error=serve-%j.log"]
+    if site.kind == "slurm":
+        options.append(f"--time={LAB_MINUTES}")  # the lesson has stated the most that it can cost
+    site._job = site._queue(["sbatch", *options, str(script)], env)
+    return site._job
+
+
+def run_on_node(site: Cluster, job: Job, node: str, command: Sequence[str]) -> str:
+    step = [
+        "srun",
+        f"--jobid={job.id}",
+        "--overlap",
+        "--nodes=1",
+        "--ntasks=1",
+        f"--nodelist={node}",
+    ]
+    return slurm.call(command if site.kind == "local" else [*step, *command], site._env)
+
+
+def run_on_laptop(site: Cluster, command: Sequence[str]) -> str:
+    return slurm.call(["laptop", *command], site._env)
+
+
+def start_on_laptop(site: Cluster, command: Sequence[str], log: Path) -> serving.Server:
+    """A process that goes to the background there would escape us, so it has its own lifeline."""
+    return serving.start(["laptop", *lifeline.command(command)], site._env, log=log)
