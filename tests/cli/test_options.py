@@ -170,7 +170,9 @@ def test_python_shows_each_option_of_batch_with_the_help_of_its_flag(call, help_
         name = flag.replace("-", "_")
         assert parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
         meaning = re.search(rf"(?m)^    {name}: (.+)", inspect.getdoc(call))[1]
-        assert meaning in without_job
+        assert re.split(r"`| \[", meaning)[0] in without_job  # up to a keyword or the values
+        assert "--" not in meaning
+    assert "[on|off]" in re.search(r"(?m)^    thinking: .+", inspect.getdoc(call))[0]
     assert parameters["max_new_tokens"].default == 256
     assert "options" not in parameters
 
