@@ -681,11 +681,10 @@ bind_with_links() {  # binds path $1, and whatever the links in it lead to. $2 c
 
 srun_on_every_node() {  # runs function $1 in the background, and keeps a copy of its output in ranks.log
     local log_filter=(cat)
-    export -f rank prepare_node hide_broken_torchcodec
+    export -f rank prepare_node hide_broken_torchcodec avoid_deep_gemm_without_nvcc
     export -f on_each_node run_strictly
     export -f require_success
     export -f fail_on_this_node
-    export -f avoid_deep_gemm_without_nvcc
     export -f choose_interface own_address
     ask_nccl_to_name_its_network
     export BACKEND

@@ -54,6 +54,9 @@ check_settings() {
     [[ ! " ${FLAGS[*]} " =~ $without_steps ]] ||
         fail "this script was made without the steps for ${BASH_REMATCH[1]%[ =]}. Give that flag to shardlab script."
 #% endif
+#% if not uses.file_flags
+    [[ " ${FLAGS[*]}" != *" --api"[-_]key* ]] || fail "other users can read a key in a flag. Export it as VLLM_API_KEY."
+#% endif
 #% if uses.ray
     [[ $BACKEND == native || $BACKEND == ray ]] || fail "BACKEND must be native or ray."
 #% endif
@@ -79,9 +82,6 @@ export_environment() {
     export PATH=$PATH:/usr/sbin:/sbin NO_COLOR=1 PYTHONUNBUFFERED=1 VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
     export VLLM_ENGINE_READY_TIMEOUT_S=$READY_TIMEOUT_S
     export VLLM_USE_FLASHINFER_SAMPLER=${VLLM_USE_FLASHINFER_SAMPLER:-0}  # 1 needs nvcc on the nodes
-#% if not uses.deep_gemm
-    export VLLM_USE_DEEP_GEMM=${VLLM_USE_DEEP_GEMM:-0}  # it needs nvcc too, and this model has no use for it
-#% endif
     export_caches
 }
 

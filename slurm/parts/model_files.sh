@@ -33,7 +33,7 @@ snapshot_in() {  # prints the folder that revision $2 of MODEL has in cache $1
     local repository=$1/models--${MODEL//\//--} commit=$2
     if [[ -f $repository/refs/$2 && -r $repository/refs/$2 ]]; then
         commit=$(<"$repository/refs/$2")
-#% if uses.file_flags
+#% if uses.file_flags or uses.further_models
     elif [[ $2 =~ ^[0-9a-f]{7,39}$ ]]; then  # a short commit
         local same_start=("$repository/snapshots/$2"*)
         if [[ ${#same_start[@]} == 1 && -d ${same_start[0]} ]]; then commit=${same_start[0]##*/}; fi

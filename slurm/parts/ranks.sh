@@ -2,7 +2,7 @@
 
 srun_on_every_node() {  # runs function $1 in the background, and keeps a copy of its output in ranks.log
     local log_filter=(cat)
-    export -f rank prepare_node hide_broken_torchcodec
+    export -f rank prepare_node hide_broken_torchcodec avoid_deep_gemm_without_nvcc
 #% if uses.on_each_node
     export -f on_each_node run_strictly
 #% endif
@@ -11,9 +11,6 @@ srun_on_every_node() {  # runs function $1 in the background, and keeps a copy o
 #% endif
 #% if uses.on_each_node or uses.several_nodes
     export -f fail_on_this_node
-#% endif
-#% if uses.deep_gemm
-    export -f avoid_deep_gemm_without_nvcc
 #% endif
 #% if uses.several_nodes
     export -f choose_interface own_address
@@ -69,7 +66,5 @@ prepare_node() {  # tells vLLM which network and which private folder to use
     echo "rank $SLURM_PROCID is on $SLURMD_NODENAME at $VLLM_HOST_IP ($GLOO_SOCKET_IFNAME)"
     ulimit -S -l hard  # a job inherits the login node's limit on locked memory, and InfiniBand needs more
     hide_broken_torchcodec "$RANK_DIR/python"
-#% if uses.deep_gemm
     avoid_deep_gemm_without_nvcc
-#% endif
 }

@@ -9,7 +9,6 @@ TEXT
     # Without SSH to the node, the login node passes requests on through Slurm.
     tunnel="-p $SSH_PORT -L 127.0.0.1:8000:$private.login/api.sock $user@$login"
     tunnel+=" \"'$shardlab' tunnel $SLURM_JOB_ID --relay\""
-#% if uses.ssh_to_node
     if [[ $NODE_SSH_PORT != 0 ]] && tmp_is_private; then
         echo "This job has a private /tmp, which ssh to ${nodes[0]} may not see. So the tunnel goes through Slurm."
         NODE_SSH_PORT=0
@@ -17,7 +16,6 @@ TEXT
         tunnel="-N -J $user@$login:$SSH_PORT -L 127.0.0.1:8000:$SOCKET $user@${nodes[0]}"
         [[ $NODE_SSH_PORT == 22 ]] || tunnel+=" -p $NODE_SSH_PORT"
     fi
-#% endif
     echo "On your laptop: ssh -o ExitOnForwardFailure=yes -o ServerAliveInterval=60 $tunnel"
     fields+=(user "$user" login "$login" ssh_port "$SSH_PORT" node_ssh_port "$NODE_SSH_PORT" shardlab "$shardlab")
 }

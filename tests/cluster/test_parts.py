@@ -40,7 +40,6 @@ FEATURES = {
     "idle": ({"idle_minutes": 5}, r"IDLE|active_at"),
     "adapter": ({"flags": ["--lora-modules", "a=b/c"]}, r"adapter|draft"),
     "file flags": ({"flags": ["--load-format", "dummy"]}, r"flag_value|short commit"),
-    "fp8": ({"model": "DeepSeek-R1"}, r"nvcc --version"),
     "on each node": ({"on_each_node": ["true"]}, r"on_each_node failed"),
     "and": ({"setup": ["true && true"]}, r"require_success"),
 }
@@ -157,9 +156,8 @@ def test_only_a_lessons_job_has_a_lease_and_only_a_server_has_a_tunnel():
     assert [kind for kind, text in scripts.items() if "ssh -o" in text] == ["server", "lesson"]
 
 
-@pytest.mark.parametrize("options", [{"model": "some/unknown"}, {"quantization": "fp8"}])
-def test_a_model_that_may_have_fp8_weights_gets_the_search_for_nvcc(options):
-    assert "nvcc --version" in job_script(launch_with(options))
+def test_every_server_looks_for_nvcc_since_an_argument_can_replace_its_model():
+    assert "nvcc --version" in job_script(launch_with())
 
 
 def test_the_first_screen_tells_the_story():

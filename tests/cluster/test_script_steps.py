@@ -130,7 +130,7 @@ def test_batch_sbatch_ends_with_its_cause(old, new, cause, root):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--revision v2", "--tokenizer=a/c", "--api-key s3cret", "--lora_modules a=b/c", "-sc {}"],
+    ["--revision v2", "--tokenizer=a/c", "--lora_modules a=b/c", "-sc {}"],
 )
 def test_a_flag_that_is_added_by_hand_is_refused_if_the_script_lacks_its_steps(flags):
     add_model(".cache/huggingface/hub", "a/b")
@@ -479,3 +479,38 @@ def test_the_plain_fetch_script_chooses_the_image_as_the_package_does(name, root
     text = (root / "slurm/fetch.sh").read_text()
     done = run(text, instead_of_main="settings; echo $IMAGE_SOURCE", IMAGE=name)
     assert done.stdout.strip() == vllm_release.image_source(Site(runtime="apptainer", image=name))
+
+
+@pytest.mark.parametrize("flag", ["--api-key s3cret", "--api_key=s3cret"])
+def test_a_key_among_the_flags_is_refused_with_a_way_that_works(flag):
+    add_model(".cache/huggingface/hub", "a/b")
+    refused = run(filled("serve"), *flag.split(), CHECK_ONLY="1")
+    assert last_state(refused)["state"] == "failed"
+    assert "VLLM_API_KEY" in refused.stderr
+    assert "s3cret" not in refused.stdout + refused.stderr
+    accepted = run(filled("serve"), CHECK_ONLY="1", VLLM_API_KEY="s3cret")
+    assert last_state(accepted)["state"] == "checked"
+
+
+def test_a_flag_that_only_a_sites_variable_names_has_its_steps():
+    add_model(".cache/huggingface/hub", "a/b")
+    text = filled("serve", vllm_flags=["$EXTRA"], setup=["export EXTRA=--load-format=dummy"])
+    assert last_state(run(text, CHECK_ONLY="1"))["state"] == "checked"
+
+
+def test_a_draft_model_is_found_by_the_start_of_its_commit():
+    for model in ("a/b", "a/draft"):
+        add_model(".cache/huggingface/hub", model)
+    draft = json.dumps({"model": "a/draft", "revision": "0" * 7})
+    text = filled("serve", flags=["--speculative-config", draft])
+    assert last_state(run(text, CHECK_ONLY="1"))["state"] == "checked"
+
+
+def test_fetch_finds_a_classs_copy_by_the_start_of_its_commit():
+    add_model("class", "a/b")
+    add_program("hf", "touch downloaded")
+    done = run(
+        filled("fetch"), "a/b", "--revision", "0" * 7, SHARED_MODELS=str(Path.cwd() / "class")
+    )
+    assert done.returncode == 0, done.stderr
+    assert not Path("downloaded").exists()

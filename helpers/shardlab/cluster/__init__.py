@@ -129,7 +129,8 @@ class Cluster:
         """Show an sbatch command with `options` added, run it, and return its job.
 
         The job that was submitted before it is cancelled first. A job that a notebook submits
-        ends with the notebook's kernel.
+        is cancelled when the notebook's kernel ends. serve.sbatch and the text of `script` also
+        end by themselves if the kernel's whole session is killed.
 
         Args:
             command: "sbatch", its options, the script, and the script's arguments.

@@ -52,7 +52,6 @@ class Launch:
     notes: tuple[str, ...] = ()
     revision: str | None = None  # `flags` have it too
     oldest_vllm: str = ""  # the oldest release that has the model and the flags
-    may_use_deep_gemm: bool = True
 
     @property
     def cost(self) -> Cost:
@@ -245,13 +244,6 @@ def _oldest_vllm(workload: Workload, layout: Layout, of_model: traits.Traits) ->
     )
 
 
-def _may_use_deep_gemm(of_model: traits.Traits, options: EngineOptions) -> bool:
-    if not of_model.model_type:  # its config cannot be read here
-        return True
-    is_quantized_at_start = bool(options.quantization) or "quantization" in options.uncounted
-    return is_quantized_at_start or of_model.has_fp8_weights or of_model.has_sparse_attention
-
-
 def prepare(
     model: str | os.PathLike[str],
     site: str | os.PathLike[str] | None = None,
@@ -339,5 +331,4 @@ def prepare(
         ),
         revision=resolved.revision,
         oldest_vllm=_oldest_vllm(workload, layout, of_model),
-        may_use_deep_gemm=_may_use_deep_gemm(of_model, layout.options),
     )

@@ -17,6 +17,9 @@
 
 #% endblock
 # --- 1. What to ask Slurm for, and what the job does. Options on the sbatch command line override the request.
+#% if not uses.several_nodes
+# It has no steps for a second node. For more nodes, give --nodes to shardlab script.
+#% endif
 #% block names
 #SBATCH --job-name=vllm-serve
 #SBATCH --output=serve-%j.log
@@ -178,9 +181,7 @@ settings() {
 #% endif
 #% include "ranks.sh"
 #% include "torchcodec.sh"
-#% if uses.deep_gemm
 #% include "deep_gemm.sh"
-#% endif
 #% if uses.ray
 #% include "ray.sh"
 #% endif
@@ -191,8 +192,6 @@ settings() {
 #% include "report.sh"
 #% if uses.tunnel
 #% include "tunnel.sh"
-#% endif
-#% if uses.ssh_to_node
 #% include "private_tmp.sh"
 #% endif
 #% include "watching.sh"

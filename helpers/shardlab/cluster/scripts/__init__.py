@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from shardlab.cluster.launch import Launch, prepare
 from shardlab.cluster.scripts import server, steps
-from shardlab.cluster.tunnel import SSH_FORBIDDEN
 
 
 def script(
@@ -89,10 +88,5 @@ def job_script(launch: Launch, *, lease: bool = False) -> str:
 
     With `lease`, the job ends when the file that $LEASE_FILE names stops changing.
     """
-    uses = replace(
-        steps.used_by(launch),
-        tunnel=True,
-        ssh_to_node=launch.site.node_ssh_port != SSH_FORBIDDEN,
-        lease=lease,
-    )
+    uses = replace(steps.used_by(launch), tunnel=True, lease=lease)
     return server.assemble("serve.sbatch", launch, uses)

@@ -32,9 +32,7 @@ class Uses:
     require_success: bool = False  # one of the site's commands has &&
     file_flags: bool = False  # flags that decide which of the model's files are read
     further_models: bool = False  # adapters or a draft model
-    deep_gemm: bool = False
     tunnel: bool = False  # people reach the server from outside the job
-    ssh_to_node: bool = False
     idle: bool = False
     lease: bool = False
     own_steps: bool = False  # it may define check_client and before_server

@@ -24,7 +24,7 @@ def fetch_script(launch: Launch) -> str:
     }
     text = assembly.assemble(
         "fetch.sh",
-        replace(steps.used_by(launch), state_lines=False),
+        replace(steps.used_by(launch), state_lines=False, file_flags=True),
         submit_line="bash -l THIS_FILE" if site.setup else "bash THIS_FILE",
         set_up=site_values.set_up(site),
         settings=settings,

@@ -8,7 +8,7 @@ from shardlab.cluster.scripts.assembly import Uses
 from shardlab.vllm import commands
 
 # The flags that only an optional step reads. Python and bash both match these, on " FLAGS ".
-_FILE_FLAGS = "--(revision|tokenizer|skip.tokenizer.init|hf.config.path|load.format|api.key)[ =]"
+_FILE_FLAGS = "--(revision|tokenizer|skip.tokenizer.init|hf.config.path|load.format)[ =]"
 _FURTHER_MODEL_FLAGS = "(--lora.m|--spec(ulative|.mo)|-sc)[a-z_.-]*[ =]"
 
 
@@ -36,6 +36,8 @@ def used_by(launch: Launch) -> Uses:
     """What the server itself uses. Each kind of job adds its own steps to these."""
     site = launch.site
     several_nodes = launch.layout.nodes > 1
+    # A word of the site's flags that is a variable may be any flag, and only the job knows which.
+    has_unknown_flags = any(word.startswith("$") for word in site.vllm_flags)
     return Uses(
         state_lines=True,
         several_nodes=several_nodes,
@@ -45,8 +47,7 @@ def used_by(launch: Launch) -> Uses:
         shifter=site.runtime == "shifter",
         on_each_node=bool(site.on_each_node),
         require_success=any("&&" in line for line in (*site.setup, *site.on_each_node)),
-        file_flags=_has(_FILE_FLAGS, launch.flags),
-        further_models=_has(_FURTHER_MODEL_FLAGS, launch.flags),
-        deep_gemm=launch.may_use_deep_gemm,
+        file_flags=has_unknown_flags or _has(_FILE_FLAGS, launch.flags),
+        further_models=has_unknown_flags or _has(_FURTHER_MODEL_FLAGS, launch.flags),
         idle=launch.idle_s > 0,
     )
