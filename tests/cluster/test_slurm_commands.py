@@ -82,6 +82,14 @@ def test_a_lessons_job_is_followed_to_its_cluster(two_clusters):
     assert site.submit(["sbatch", "-M", "gpu", "serve.sbatch", "a/b"]).running
 
 
+def test_a_lessons_job_can_be_cancelled_although_scontrol_did_not_answer(two_clusters):
+    Path("scontrol").write_text("#!/bin/bash\necho Socket timed out >&2; exit 1")
+    site = cluster.Cluster("slurm", "", [], slurm.clean_environment())
+    assert site.submit(["sbatch", "-M", "gpu", "serve.sbatch", "a/b"]).log == Path("serve-42.log")
+    site.close()
+    assert Path("cancelled").exists()
+
+
 def test_a_job_inherits_the_cluster_but_not_this_hosts_gpus():
     kept = {"SLURM_CLUSTERS": "gpu", "SLURM_JWT": "token", "SLURM_CONF": "/etc/slurm.conf"}
     dropped = {"SLURM_CLUSTER_NAME": "cpu", "HIP_VISIBLE_DEVICES": "3", "SLURM_JOB_ID": "1"}

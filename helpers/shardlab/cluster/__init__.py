@@ -160,7 +160,10 @@ class Cluster:
 
         job_id = slurm.job_number(answer)
         job_env = slurm.environment_of_job(answer, self._env)
-        log, errors = servers.logs_of(job_id, job_env)
+        try:
+            log, errors = servers.logs_of(job_id, job_env)
+        except ShardlabError:  # the job is queued, so the caller must get it all the same
+            log = errors = Path(f"serve-{job_id}.log")
         job = Job(job_id, Path(log.name) if log.parent == Path.cwd() else log, job_env, errors)
         if self._site:
             limit_polling(job, self._site.keys.poll_s)
