@@ -7,6 +7,7 @@
 # make gpu-wheels  fetch what tests/gpu needs on a bare machine (GPU_PYTHON=3.12 GPU_ARCH=x86_64)
 # make outputs     run the lessons and store their outputs in notebooks/ (LESSONS="03 04" for some)
 # make bench       measure speed and memory, in over an hour on two cores (BENCH="batch" for one)
+#                  BENCH=gpu records the lessons' GPU figures on this machine's GPU
 # make site        build the reference site and the slides, in site/
 # make pins        choose new versions for every package
 #

@@ -1,21 +1,13 @@
-"""Models with random weights, and tokenizers, that need no download."""
+"""Models with random weights that need no download."""
 
-import tokenizers
 import torch
 import transformers
 
 from shardlab import hub
 from shardlab.models import built_in
+from shardlab_dev.stand_in_tokenizer import CHAT_TEMPLATE, tokenizer
 
-END = "<|im_end|>"
 IMAGE = "<image>"
-CHAT_TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
-    "{% if message.content is string %}{{ message.content }}{% else %}"
-    "{% for part in message.content %}{{ part.text or '<image>' }}{% endfor %}"
-    "{% endif %}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 # Lesson 02 reads layer 10, and lesson 04 draws tokens below 1000.
 TINY_TEXT_MODEL = {
     "num_hidden_layers": 12,
@@ -39,30 +31,6 @@ def model(family, dtype="float32", **settings):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **settings)
     return transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype)).eval()
-
-
-def tokenizer(vocabulary_size):
-    """One token for each byte and for each small letter pair, as far as the vocabulary goes.
-
-    Numbers fill the rest, so that every token that a random model chooses has a text.
-    """
-    letters = "Ġabcdefghijklmnopqrstuvwxyz"  # the first is the byte-level form of a space
-    merges = [(first, second) for first in letters for second in letters[1:]]
-    tokens = [END, "<|im_start|>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
-    tokens += ["".join(pair) for pair in merges]
-    tokens += [f"Ġ{number}" for number in range(vocabulary_size - len(tokens))]
-    vocabulary = {token: index for index, token in enumerate(tokens)}
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        bos_token="<|im_start|>",
-        eos_token=END,
-        pad_token=END,
-        chat_template=CHAT_TEMPLATE,
-        model_input_names=["input_ids", "attention_mask"],
-    )
 
 
 def save_chat_model(folder, config):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from shardlab.plumbing.units import GIB, MIB
 pytestmark = pytest.mark.needs("IPython", "matplotlib", "pydantic")
 
 RUNNER = Path(__file__).with_name("run_lesson.py")
+RECORDED = Path(__file__).parents[2] / "notebooks/recorded.json"
 TIMEOUT_S = 1800
 MOST_LIVE_BYTES = 16 * 1024  # the libraries keep a few small tables; one tiny matrix has 32 KiB
 MOST_RESERVED_BYTES = 256 * MIB  # cuBLAS keeps a workspace of up to 32 MiB for each stream
@@ -22,6 +24,7 @@ MOST_FIGURE_CHARACTERS = 330
 def run(notebook, folder, *options):
     results = folder / "results.jsonl"
     results.touch()
+    shutil.copy(RECORDED, folder)
     command = [sys.executable, RUNNER, notebook, results, *options]
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, timeout=TIMEOUT_S)
     cells = [json.loads(line) for line in results.read_text().splitlines()]

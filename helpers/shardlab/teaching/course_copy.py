@@ -11,7 +11,13 @@ from pathlib import Path
 from shardlab import InputError
 from shardlab.plumbing.paths import COURSE
 
-_COPIED = ("notebooks/*.ipynb", "notebooks/*.csv", "slurm/*.sbatch", "slurm/*.sh")
+_COPIED = (
+    "notebooks/*.ipynb",
+    "notebooks/*.csv",
+    "notebooks/recorded.json",
+    "slurm/*.sbatch",
+    "slurm/*.sh",
+)
 # In a copy, this file has the digest of each file as we wrote it.
 _RECORD = ".shardlab-copy.json"
 # The same for the copies that the first release made, which wrote no record.
