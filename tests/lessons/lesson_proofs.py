@@ -57,6 +57,9 @@ def will_it_fit(text, pictures):
     assert re.search(r"self_attn.k_proj.weight +\[\d+, \d+\]", text)
     by_hand, held = numbers(r"so ([\d,]+) for 100 tokens\nmeasured here: ([\d,]+)", text)
     assert by_hand == held
+    calculated, logged = numbers(r"cache, tokens +(\S+) +(\S+)", text)
+    assert calculated == pytest.approx(logged, rel=0.001)
+    assert "overhead, GiB: Llama-3.1-8B" in pictures
     assert "the weights are 454 GiB" in text
     assert "FITS" in text
     assert "fields in the config" in pictures
@@ -70,6 +73,7 @@ def smaller_and_where(text, pictures):
     half, int8, nf4 = numbers(pattern, pictures)
     assert int8 == pytest.approx(half, rel=0.1)
     assert half < nf4 < 2 * half
+    assert re.search("speed, on one .*rest in main memory.*speed, here.*rest on disk", pictures)
     assert "disk has layers" in pictures
     assert "4 × L4: cpu has layers" in pictures
     assert "4 × A100-40GB: cpu" not in pictures
@@ -80,6 +84,8 @@ def many_prompts(text, pictures):
     assert "Paris" in left
     assert right != left
     assert "3 of 3 answers are identical" in text
+    assert "greedy answers were the same in two runs" in text
+    assert re.search("recorded on one .* goes from 1 to .*measured here.* goes from 1 to", pictures)
     assert "out of memory with" in text
     assert "12 of 12 answers are as before" in text
 
