@@ -40,6 +40,7 @@ def with_transformers(method: str, chats: list[Any], dtype: str) -> list[str]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
+    torch.backends.cuda.enable_cudnn_sdp(False)  # as in our engine, or this loses unfairly on a GPU
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype).to(device)

@@ -22,6 +22,7 @@ def usual_recipe(chats: list[Any]) -> list[dict[str, Any]]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    torch.backends.cuda.enable_cudnn_sdp(False)  # as in our engine, or this loses unfairly on a GPU
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32").to(device)

@@ -55,7 +55,10 @@ class Engine:
             gpu_memory_utilization=self.share,
             kv_cache_memory_bytes=self.cache_bytes,
         )
-        return options.over(engine_options.cpu_options()) if self.device == "cpu" else options
+        if self.device == "cpu":
+            return options.over(engine_options.cpu_options())
+        # Compiling takes a large part of a start, and gains a lesson nothing. CUDA graphs stay on.
+        return replace(options, compilation_config={"mode": 0})
 
     @property
     def block_tokens(self) -> int:
