@@ -177,7 +177,9 @@ def test_python_shows_each_option_of_batch_with_the_help_of_its_flag(call, help_
     assert "options" not in parameters
 
 
-@pytest.mark.parametrize("line", ["--help", PLAN, "serve --help", "manifest", "chat --wrong"])
+@pytest.mark.parametrize(
+    "line", ["--help", PLAN, "serve --help", "batch --help", "batch", "manifest", "chat --wrong"]
+)
 def test_plans_help_and_usage_errors_load_no_library(line):
     command = [sys.executable, "-X", "importtime", "-m", "shardlab", *line.split()]
     imports = subprocess.run(command, capture_output=True, text=True).stderr

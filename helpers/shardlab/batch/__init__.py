@@ -10,25 +10,25 @@
 6. results.py counts the rows (report/), and writes the output (write/).
 
 job/ submits all of this to Slurm, for --site.
+
+`shardlab batch --help` loads this file to get at the options, so the calls import the slow steps.
 """
 
 import json
 import time
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardlab.batch import engines, results, resuming
-from shardlab.batch.answering import answer_rows
-from shardlab.batch.engines.replicas import EngineStopped
 from shardlab.batch.notes import Notify, notifier
 from shardlab.batch.options import Options, Output, Source, takes_options
 from shardlab.batch.progress.pace import Meter
-from shardlab.batch.read import input_file
-from shardlab.batch.read.prompts import Prompts
 from shardlab.batch.report.summary import Summary
 from shardlab.batch.request import Record, RowError
-from shardlab.batch.task import Task, open_task
 from shardlab.plumbing.paths import user_path
+
+if TYPE_CHECKING:
+    from shardlab.batch.engines import Engine
+    from shardlab.batch.task import Task
 
 __all__ = ["Summary", "preview", "run"]
 
@@ -50,6 +50,10 @@ def run(source: Source, output: Output, **options: Any) -> Summary:
         InputError: The input cannot be read, or the options do not go together.
         ShardlabError: The engine has stopped. The answers so far are kept.
     """
+    from shardlab.batch import engines
+    from shardlab.batch.engines.replicas import EngineStopped
+    from shardlab.batch.task import open_task
+
     started = time.monotonic()
     checked = Options(**options)
     notify = notifier(checked.quiet)
@@ -68,7 +72,10 @@ def run(source: Source, output: Output, **options: Any) -> Summary:
     return summary
 
 
-def _run_with(engine: engines.Engine, task: Task, started: float, notify: Notify) -> Summary:
+def _run_with(engine: "Engine", task: "Task", started: float, notify: Notify) -> Summary:
+    from shardlab.batch import results, resuming
+    from shardlab.batch.answering import answer_rows
+
     with resuming.claimed(task, task.identity(engine.identity)) as writer:
         meter = Meter(task.progress.folder / f"{task.shard_name}.pace", started)
         summary = answer_rows(task, engine, writer, meter, notify)
@@ -90,6 +97,9 @@ def preview(source: Source, **options: Any) -> list[tuple[Record, Any]]:
         A pair for each row, all in memory. A row that would fail or be skipped has None in place
         of messages. With `raw=True`, the others have text.
     """
+    from shardlab.batch.read import input_file
+    from shardlab.batch.read.prompts import Prompts
+
     options.setdefault("model", "none")
     checked_options = Options(**options)
     rows = []

@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Callable
 
-from tqdm.auto import tqdm
-
 Notify = Callable[[str], None]  # shows a note to the user
 
 
@@ -14,6 +12,8 @@ class Corrected(str):
 
 def notifier(quiet: bool) -> Notify:
     """A function that prints each note only once."""
+    from tqdm.auto import tqdm  # slow to import
+
     printed = set()
 
     def notify(note: str) -> None:

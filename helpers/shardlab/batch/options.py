@@ -18,9 +18,18 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from shardlab import InputError
 from shardlab.batch import validation
-from shardlab.memory import workloads
 from shardlab.plumbing import paths
-from shardlab.plumbing.options import REPEATED, Option, Pp, Revision, Tp, flag, options_in, tokens
+from shardlab.plumbing.options import (
+    REPEATED,
+    Option,
+    Pp,
+    Revision,
+    Tp,
+    check_counts,
+    flag,
+    options_in,
+    tokens,
+)
 from shardlab.vllm import engine_options
 
 QUANTIZATIONS = {"transformers": ("nf4", "int8"), "vllm": ("fp8",)}
@@ -234,7 +243,7 @@ class Options(_Run, _Server, _LocalModel, _Reading, _Asking, _Answerer):
         self.part()
 
     def _check_numbers(self) -> None:
-        workloads.check_counts(tp=self.tp, pp=self.pp, replicas=self.replicas)
+        check_counts(tp=self.tp, pp=self.pp, replicas=self.replicas)
         for name in _ABOVE_ZERO:
             value = getattr(self, name)
             if value is not None and not value > 0:

@@ -14,6 +14,7 @@ from shardlab.memory.report.notes import uncounted_notes
 from shardlab.memory.report.plan import plan_text, split_text
 from shardlab.memory.workloads import Workload
 from shardlab.models import traits
+from shardlab.plumbing.options import check_counts
 from shardlab.plumbing.units import with_unit
 from shardlab.sites import billing, gpu_keys, overrides, time_limits, vllm_release
 from shardlab.sites.billing import Cost
@@ -273,7 +274,7 @@ def prepare(
     that is a key of `commits` stands for that commit, and None stands for no revision.
     With `load`, a layout that nobody has set is the cheapest for that load.
     """
-    workloads.check_counts(nodes=nodes, gpus_per_node=gpus_per_node, tp=tp, replicas=replicas)
+    check_counts(nodes=nodes, gpus_per_node=gpus_per_node, tp=tp, replicas=replicas)
     _check_options(backend, replicas, idle_minutes)
     as_filed = sites.chosen(site)
     cluster = overrides.with_options(as_filed, site_options)

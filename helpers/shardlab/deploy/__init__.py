@@ -8,10 +8,10 @@ from shardlab import InputError, gpu_specs, memory, models
 from shardlab.deploy.rendering import render
 from shardlab.deploy.replica import revision_in_pod, size
 from shardlab.deploy.service import Service, name_after
-from shardlab.memory import workloads
 from shardlab.memory.report.notes import uncounted_notes
 from shardlab.memory.report.plan import objection
 from shardlab.models import traits
+from shardlab.plumbing.options import check_counts
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.vllm import (
     deep_gemm,
@@ -50,7 +50,7 @@ class Manifest:
 def _check_counts(
     replicas: int, max_replicas: int | None, concurrency: int | None, quota: int | None
 ) -> None:
-    workloads.check_counts(max_replicas=max_replicas, concurrency=concurrency)
+    check_counts(max_replicas=max_replicas, concurrency=concurrency)
     if not 0 <= replicas <= MOST_REPLICAS:
         raise InputError(f"--replicas must be from 0 to {MOST_REPLICAS:,}, not {replicas}.")
     if quota is not None and not 0 <= quota <= MOST_QUOTA_GPUS:
@@ -193,7 +193,7 @@ def manifest(
     if format not in FORMATS:
         hint = suggestion(format, FORMATS)
         raise InputError(f"--format {format} is unknown.{hint} Use runai, knative or lws.")
-    workloads.check_counts(tp=tp, pp=pp, pods=pods, gpus_per_node=gpus_per_node)
+    check_counts(tp=tp, pp=pp, pods=pods, gpus_per_node=gpus_per_node)
     _check_counts(replicas, max_replicas, concurrency, quota)
     options = engine_options.options_from_user(
         max_model_len=max_model_len,

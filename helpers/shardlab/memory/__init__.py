@@ -25,6 +25,7 @@ from shardlab.memory.report.plan import Plan
 from shardlab.models import describe, traits
 from shardlab.models.built_in import MODELS
 from shardlab.models.shape import Shape
+from shardlab.plumbing.options import check_counts
 from shardlab.vllm import engine_options, release_choice, revision_flag, user_flags
 from shardlab.vllm.engine_options import EngineOptions
 from shardlab.vllm.user_flags import (
@@ -164,7 +165,7 @@ def plan(
     Raises:
         InputError: A name is unknown, or the options do not go together.
     """
-    workloads.check_counts(tp=tp, pp=pp, gpus=gpus, gpus_per_node=gpus_per_node, replicas=replicas)
+    check_counts(tp=tp, pp=pp, gpus=gpus, gpus_per_node=gpus_per_node, replicas=replicas)
     load = from_user(input_tokens, output_tokens, concurrency, rows)
     if load and engine == "transformers":
         raise InputError(

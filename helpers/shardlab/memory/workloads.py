@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from shardlab.hardware import Gpu
 
 ENGINE_RELEASES = {"vllm": releases.RELEASE, "transformers": "5.19.0"}
-MOST_GPUS = 1024
 USUAL_GPUS_PER_NODE = 4
 # ROCm gives torch a "capability" too, which is the start of the architecture's name.
 _AMD_ARCHITECTURES = {"9.0": "gfx90a", "9.4": "gfx942", "9.5": "gfx950"}
@@ -146,14 +145,6 @@ def _engine_version(engine: str, release: str | None) -> tuple[int, int]:
             f"Write it like {ENGINE_RELEASES[engine]}."
         )
     return int(numbers[1]), int(numbers[2])
-
-
-def check_counts(**counts: int | None) -> None:
-    """Each keyword is an option that counts GPUs, nodes or replicas."""
-    for name, count in counts.items():
-        if count is not None and not 1 <= count <= MOST_GPUS:
-            option = name.replace("_", "-")
-            raise InputError(f"--{option} must be from 1 to {MOST_GPUS:,}, not {count}.")
 
 
 def _architecture(gpu: "Gpu") -> str:

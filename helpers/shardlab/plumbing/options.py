@@ -17,7 +17,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+from shardlab import InputError
+
 REPEATED = object()
+MOST_GPUS = 1024
 _TOKEN_SUFFIXES = {"k": 1000, "K": 1024}
 
 
@@ -61,6 +64,13 @@ def tokens(text: str) -> int:
     """A number of tokens, as vLLM reads it: 8k is 8,000 and 8K is 8,192."""
     digits = text.rstrip("kK").replace(",", "")
     return int(digits) * _TOKEN_SUFFIXES.get(text[-1:], 1)
+
+
+def check_counts(**counts: int | None) -> None:
+    """Each keyword is an option that counts GPUs, nodes or replicas."""
+    for name, count in counts.items():
+        if count is not None and not 1 <= count <= MOST_GPUS:
+            raise InputError(f"{flag(name)} must be from 1 to {MOST_GPUS:,}, not {count}.")
 
 
 # These are here because both batch.run and the other commands have them.
