@@ -307,3 +307,31 @@ def test_a_server_from_a_users_own_script_outlives_it(real_slurm, eventually, re
     request.addfinalizer(job.cancel)
     eventually(lambda: job.queue_entry().time_used > "0:12")
     assert job.queue_entry().state == "RUNNING"
+
+
+def test_a_job_keeps_your_own_cache_if_the_lessons_model_is_in_the_classs(
+    root, tmp_path, monkeypatch
+):
+    put_in_cache(tmp_path / "class", MODEL)
+    put_in_cache(tmp_path / "own", "my/model")
+    # This sbatch runs only the script's own checks.
+    programs = {
+        "sbatch": 'CHECK_ONLY=1 bash "$@" 2>checked\necho Submitted batch job 1',
+        "scontrol": "echo Slurmctld is UP",
+        "squeue": "",
+    }
+    for name, body in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "class.toml").write_text(f'models = "{tmp_path}/class"\nvenv = "{tmp_path}"')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    monkeypatch.setenv("SHARDLAB_SITE", str(tmp_path / "class.toml"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "own"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "own"))
+
+    site = cluster.connect(lesson_settings(), submit=True, model=MODEL)
+    for model in (MODEL, "my/model"):
+        site.submit(["sbatch", str(root / "slurm/serve.sbatch"), model])
+        assert 'STATE {"state": "checked"' in Path("checked").read_text()
+    site.close()

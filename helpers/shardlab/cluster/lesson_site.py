@@ -10,7 +10,7 @@ from shardlab import InputError, hub, models, sites
 from shardlab.cluster import submitting
 from shardlab.cluster.launch import Launch, prepare
 from shardlab.cluster.scripts import job_script
-from shardlab.models import revisions
+from shardlab.models import hub_caches, revisions
 from shardlab.plumbing import shell
 from shardlab.sites.overrides import with_options
 
@@ -32,11 +32,17 @@ class LessonSite:
 
     @cached_property
     def model_cache(self) -> dict[str, str]:
-        """The variable that leads a job to the cache in which the notebook has found the model."""
+        """The variable that leads a job to the notebook's own cache, if the model is in that one.
+
+        A job learns the class's folder from SHARED_MODELS, and still needs the user's own cache
+        for any other model.
+        """
         if models.resolve(self._model).folder:
             return {}
         snapshot = hub.fetch(self._model)  # CACHE/models--OWNER--NAME/snapshots/COMMIT
-        return {"HF_HUB_CACHE": str(snapshot.parents[2])}
+        own_cache = hub_caches.folders()[0]
+        is_own = snapshot.parents[2].resolve() == own_cache.resolve()
+        return {"HF_HUB_CACHE": str(snapshot.parents[2])} if is_own else {}
 
     def checked_script(
         self, flags: Sequence[str], request: dict[str, Any], env: Mapping[str, str]
