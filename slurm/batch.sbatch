@@ -101,6 +101,7 @@ choose_model_cache() {  # sets HF_HUB_CACHE to the first cache in which function
     if [[ $HF_HUB_CACHE -ef $SHARED_MODELS ]]; then HF_HUB_OFFLINE=1; fi  # online, the library would write there
 }
 
+# Until shardlab starts, a failure has the status of bad input, 2. Status 1 means that some rows have failed.
 run_strictly() {  # runs function $1, and exits if one of that function's own commands fails
     # `set -eu` would also stop at harmless failures and unset variables inside `module` and `conda activate`.
     set -o errtrace
@@ -118,7 +119,7 @@ require_success() {  # put it after `a && b`, where bash would overlook that a h
 }
 
 load_site() {  # runs set_up and settings. From then on, any command that fails ends the script
-    trap print_ending EXIT
+    trap 'print_ending; exit 2' EXIT
     set_ending failed set-up "the site's set_up, in this script's settings, went wrong. See above."
     run_strictly set_up
     set_ending failed settings "a path in this script's settings has a variable that is not set. See above."

@@ -124,7 +124,7 @@ def test_a_path_with_a_variable_that_is_not_set_ends_the_job():
 )
 def test_batch_sbatch_ends_with_its_cause(old, new, cause, root):
     done = run((root / "slurm/batch.sbatch").read_text().replace(old, new, 1), SLURM_JOB_ID="1")
-    assert done.returncode != 0
+    assert done.returncode == 2  # 1 would mean that only some rows have failed
     assert last_state(done) == {"state": "failed", "cause": cause}
 
 

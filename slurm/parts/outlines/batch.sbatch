@@ -70,6 +70,8 @@ shardlab_finds_model() {  # in cache $1. Offline, `shardlab fetch` only looks; i
 }
 
 #% include "caches.sh"
+# Until shardlab starts, a failure has the status of bad input, 2. Status 1 means that some rows have failed.
+#% set on_exit = "'print_ending; exit 2'"
 #% include "load_site.sh"
 #% include "ending.sh"
 #% include "fail.sh"
