@@ -1,11 +1,10 @@
 """`shardlab fetch`."""
 
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from shardlab import InputError
+from shardlab.cli.learner_access import warn_if_learners_cannot_read
 from shardlab.plumbing.options import REPEATED, Revision
 
 
@@ -55,11 +54,3 @@ def _fetch_for_a_class(
     for model in models or hub.for_a_class(site):
         print(f"{model} is in {staging.stage(model, shared_folder, revision)}")
     warn_if_learners_cannot_read(shared_folder)
-
-
-def warn_if_learners_cannot_read(path: Path) -> None:
-    from shardlab.teaching import staging
-
-    warning = staging.access_warning(path)
-    if warning:
-        print(f"Note: {warning}", file=sys.stderr)

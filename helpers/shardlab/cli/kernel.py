@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from shardlab.cli import shared_options as shared
-from shardlab.cli.fetch import warn_if_learners_cannot_read
+from shardlab.cli.learner_access import warn_if_learners_cannot_read
 from shardlab.plumbing import paths
 from shardlab.plumbing.options import REPEATED
 
