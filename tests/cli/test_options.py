@@ -13,6 +13,7 @@ import pytest
 from shardlab import batch, cluster, deploy, memory
 from shardlab.cli import main
 from shardlab.cli.parsing import COMMANDS
+from shardlab.cluster.launch import prepare
 
 PLAN = "plan Qwen3-8B --gpu H100"
 
@@ -147,6 +148,13 @@ def test_a_command_has_the_defaults_of_its_python_call(output_of):
     assert output_of(PLAN) == f"{memory.plan('Qwen3-8B', 'H100')}\n"
     assert output_of("script Qwen3-8B --site lumi") == cluster.script("Qwen3-8B", "lumi")
     assert output_of("manifest Qwen3-8B --format lws") == deploy.manifest("Qwen3-8B", "lws").text
+
+
+def test_script_shows_the_defaults_that_the_commands_get_from_prepare():
+    shown = inspect.signature(cluster.script).parameters
+    used = inspect.signature(prepare).parameters
+    for name, parameter in shown.items():
+        assert parameter.default == (used[name].default if name in used else None), name
 
 
 def test_no_secret_takes_the_token_out_of_a_manifest(output_of):

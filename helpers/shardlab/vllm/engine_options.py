@@ -105,7 +105,7 @@ def _quantization_name(quantization: str, version: tuple[int, ...]) -> str:
 
 
 def cpu_options(dtype: str = "float32") -> EngineOptions:
-    """EngineOptions with which a small model starts quickly on a CPU, in any layout."""
+    """Options with which a small model starts quickly on a CPU, in any layout."""
     return EngineOptions(
         dtype=dtype,
         max_model_len=1024,
