@@ -20,7 +20,7 @@
 #SBATCH --mem=32G
 
 main() {
-    load_site
+    load_site  # until shardlab starts, a failure has status 2, since 1 means that some rows have failed
     check_request
     export_caches
     find_model "$@"
@@ -101,7 +101,6 @@ choose_model_cache() {  # sets HF_HUB_CACHE to the first cache in which function
     if [[ $HF_HUB_CACHE -ef $SHARED_MODELS ]]; then HF_HUB_OFFLINE=1; fi  # online, the library would write there
 }
 
-# Until shardlab starts, a failure has the status of bad input, 2. Status 1 means that some rows have failed.
 run_strictly() {  # runs function $1, and exits if one of that function's own commands fails
     # `set -eu` would also stop at harmless failures and unset variables inside `module` and `conda activate`.
     set -o errtrace

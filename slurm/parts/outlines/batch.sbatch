@@ -20,7 +20,7 @@
 #SBATCH --mem=32G
 
 main() {
-    load_site
+    load_site  # until shardlab starts, a failure has status 2, since 1 means that some rows have failed
     check_request
     export_caches
     find_model "$@"
@@ -70,7 +70,6 @@ shardlab_finds_model() {  # in cache $1. Offline, `shardlab fetch` only looks; i
 }
 
 #% include "caches.sh"
-# Until shardlab starts, a failure has the status of bad input, 2. Status 1 means that some rows have failed.
 #% set on_exit = "'print_ending; exit 2'"
 #% include "load_site.sh"
 #% include "ending.sh"
