@@ -13,6 +13,7 @@ import pytest
 from shardlab import batch, cluster, deploy, memory
 from shardlab.cli import main
 from shardlab.cli.parsing import COMMANDS
+from shardlab.cluster.launch import prepare
 
 PLAN = "plan Qwen3-8B --gpu H100"
 
@@ -149,6 +150,13 @@ def test_a_command_has_the_defaults_of_its_python_call(output_of):
     assert output_of("manifest Qwen3-8B --format lws") == deploy.manifest("Qwen3-8B", "lws").text
 
 
+def test_script_shows_the_defaults_that_the_commands_get_from_prepare():
+    shown = inspect.signature(cluster.script).parameters
+    used = inspect.signature(prepare).parameters
+    for name, parameter in shown.items():
+        assert parameter.default == (used[name].default if name in used else None), name
+
+
 def test_no_secret_takes_the_token_out_of_a_manifest(output_of):
     assert "hf-token" in output_of("manifest Qwen3-8B --format lws")
     assert "hf-token" not in output_of("manifest Qwen3-8B --format lws --no-secret")
@@ -177,7 +185,9 @@ def test_python_shows_each_option_of_batch_with_the_help_of_its_flag(call, help_
     assert "options" not in parameters
 
 
-@pytest.mark.parametrize("line", ["--help", PLAN, "serve --help", "manifest", "chat --wrong"])
+@pytest.mark.parametrize(
+    "line", ["--help", PLAN, "serve --help", "batch --help", "batch", "manifest", "chat --wrong"]
+)
 def test_plans_help_and_usage_errors_load_no_library(line):
     command = [sys.executable, "-X", "importtime", "-m", "shardlab", *line.split()]
     imports = subprocess.run(command, capture_output=True, text=True).stderr
