@@ -57,6 +57,7 @@ def small_course(tmp_path):
         2: [{"title": "Result", "show": "code"}, {"show": "output"}],
         4: [{"title": "Picture", "show": "picture"}],
     }
+    cells[4].metadata.jupyter = {"source_hidden": True}
     for index, slides in choices.items():
         cells[index].metadata.slides = slides
     course = tmp_path / "course"

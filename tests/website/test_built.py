@@ -199,6 +199,9 @@ def test_a_new_lesson_and_page_appear_and_model_text_stays_text(small_course, tm
     expect(page.get_by_text("the_solution")).to_be_hidden()
     page.get_by_text("Show the solution").click()
     expect(page.get_by_text("the_solution")).to_be_visible()
+    expect(page.get_by_text("show()")).to_be_hidden()
+    page.get_by_text("Show the code").click()
+    expect(page.get_by_text("show()")).to_be_visible()
 
     page.goto((out / "recipes.html").as_uri())
     expect(page.locator("#say-hello")).to_contain_text("run bash recipe.sh. Change: NAME")

@@ -61,8 +61,8 @@ EXERCISES = {
             ),
         ],
         hint=(
-            "Add three terms: the weight, its share of the block's scale, "
-            "and its share of the scales' scale."
+            "Add three terms: the weight, its part of the block's scale, "
+            "and its part of the scales' scale."
         ),
         tolerance=2e-4,
     ),

@@ -34,6 +34,13 @@ def _prepare_code_cell(cell: Any) -> None:
     elif sources.tagged(cell, "solution"):
         cell.metadata.tags = ["hide-cell"]
         cell.source = re.sub(r"\A# Solution.*\n", "", cell.source)
+    elif cell.metadata.get("jupyter", {}).get("source_hidden"):
+        cell.metadata.tags = ["hide-input"]
+        cell.metadata.mystnb = {
+            "code_prompt_show": "Show the code",
+            "code_prompt_hide": "Hide the code",
+        }
+        cell.source = cell.source.replace(" (click to unfold)", "", 1)
     cell.outputs = [_safe_output(output) for output in cell.outputs]
 
 
