@@ -12,7 +12,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 EXPERT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 2.5 GiB, for lesson 12 alone
-SPLIT_MODEL = "distilbert/distilgpt2"  # it allows TP 2, for lesson 13 alone
+SPLIT_MODEL = "distilbert/distilgpt2"  # it allows TP 2, for lesson 14 alone
 
 
 def fetch(model: str, cache: Path | None = None, revision: str | None = None) -> Path:

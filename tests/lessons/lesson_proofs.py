@@ -214,23 +214,19 @@ def experts(text, pictures):
     assert text.count("our formula") == 3
 
 
-def how_fast_on_one_network(text, pictures):
+def how_fast(text, pictures):
     rows = re.findall(r"(?m)^TP \d, +\d+ at a time +(\S+) +(\S+) +(\S+)$", text)
     assert len(rows) == 6
     for published, ours, planner in ([float(n.replace(",", "")) for n in row] for row in rows):
         assert ours == pytest.approx(planner, rel=0.03)
         assert ours == pytest.approx(published, rel=0.2)
-    assert re.search(r"Successful requests: +32\b", text)
-    assert re.search(r"'small cache': '[1-9]\d* preemptions', 'large cache': '0 preemptions'", text)
-    assert "KV cache too small for the load" in text
-    assert "With our solution: The cause was" in text
     assert re.search(r"we estimate \d+ GPU-hours", text)
 
 
-def how_fast(text, pictures):
-    how_fast_on_one_network(text, pictures)
-    # The slow link's rate is a floor on any machine: 14.7 MB at 25 Mbit/s.
-    assert numbers(r"seconds for the prompt: .*?TP 2 on eth1 ([\d.]+)", pictures)[0] > 4.5
+def slow_server(text, pictures):
+    assert re.search(r"Successful requests: +32\b", text)
+    assert "KV cache too small for the load" in text
+    assert "With our solution: The cause was" in text
 
 
 PROOFS = {
@@ -248,6 +244,7 @@ PROOFS = {
     "11": capstone,
     "12": experts,
     "13": how_fast,
+    "14": slow_server,
 }
 
 

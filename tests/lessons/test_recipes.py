@@ -34,8 +34,9 @@ EXPECTED = {
     "11": "all 3 answers; 2 are new",
     "12": "Loading weights took",
     "13": "P99 TPOT",
+    "14": "P99 TPOT",
 }
-NEED_PREPARATION = ("07", "08", "10", "11", "12", "13")
+NEED_PREPARATION = ("07", "08", "10", "11", "12", "14")
 SELF_CONTAINED = [
     lesson.name[:2] for lesson in running.LESSONS if lesson.name[:2] not in NEED_PREPARATION
 ]
@@ -164,5 +165,5 @@ def test_the_recipe_that_measures_a_server(run_recipe, monkeypatch):
     small = {"MODEL": hub.SPLIT_MODEL, "FLAGS": flags, "OUTPUT": "8", "USERS": "2"}
     for name, value in small.items():
         monkeypatch.setenv(name, value)
-    run_recipe("13")
+    run_recipe("14")
     assert serving.log_lines(Path("bench-2.log"), r"^Successful requests: +10\b")

@@ -234,7 +234,7 @@ def test_an_unwritable_folder_has_a_way_out(arguments, status, way_out, monkeypa
         (["fetch", "Qwen3-8", "--into", "shared"], "Did you mean Qwen3-8B"),
         (["rehearse", "--minutes", "inf"], "--minutes"),
         (["rehearse", "--minutes", "nan"], "--minutes"),
-        (["rehearse", "99"], "from 00 to 13"),
+        (["rehearse", "99"], "from 00 to 14"),
         (["rehearse", "--folder", "own"], "exists already"),
     ],
 )

@@ -24,11 +24,12 @@ from shardlab.exercises import (
     lesson_11_capstone,
     lesson_12_mixture_of_experts,
     lesson_13_how_fast,
+    lesson_14_why_is_my_server_slow,
     verdicts,
 )
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.lesson_04_why_is_it_slow import slow_model
-from shardlab.exercises.lesson_13_how_fast.slow_service import slow_job
+from shardlab.exercises.lesson_14_why_is_my_server_slow.slow_service import slow_job
 from shardlab.exercises.verdicts import NOT_CHECKED, NOT_TRIED, RIGHT, Judge
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.settings import Engine
@@ -51,11 +52,14 @@ LESSONS = (
     lesson_11_capstone,
     lesson_12_mixture_of_experts,
     lesson_13_how_fast,
+    lesson_14_why_is_my_server_slow,
 )
 EXERCISES: dict[str, Exercise] = {
     name: exercise for lesson in LESSONS for name, exercise in lesson.EXERCISES.items()
 }
-LABS: dict[str, Judge] = {lesson.LAB: lesson.judge_lab for lesson in LESSONS}
+LABS: dict[str, Judge] = {
+    lesson.LAB: lesson.judge_lab for lesson in LESSONS if hasattr(lesson, "LAB")
+}
 
 _solved_labs: set[str] = set()  # by the learner, in this kernel
 
@@ -98,7 +102,7 @@ def check(
         model: The loaded model that your loop uses, for the lab of lesson 03.
         tokenizer: That model's tokenizer.
         engine: The lesson's settings for vLLM, for the labs of lessons 05 and 09.
-        site: The result of `cluster.connect`, for the labs of lessons 07, 08, 10 and 13.
+        site: The result of `cluster.connect`, for the labs of lessons 07, 08, 10 and 14.
         job: The running server that your tunnel leads to, for the lab of lesson 08.
 
     Raises:

@@ -1,4 +1,4 @@
-"""The checks of lesson 13: It runs. Is it as fast as it should be?"""
+"""The checks of lesson 14: Why is my server slow?"""
 
 import re
 import shlex
@@ -9,8 +9,8 @@ from shardlab import InputError, ShardlabError
 from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.answers import parts, shell_words, text
 from shardlab.exercises.exercise import Exercise
-from shardlab.exercises.lesson_13_how_fast import slow_service
-from shardlab.exercises.lesson_13_how_fast.slow_service import (
+from shardlab.exercises.lesson_14_why_is_my_server_slow import slow_service
+from shardlab.exercises.lesson_14_why_is_my_server_slow.slow_service import (
     CAUSES,
     LOG,
     USERS,
@@ -21,23 +21,14 @@ from shardlab.exercises.lesson_13_how_fast.slow_service import (
 from shardlab.exercises.runners import servers, shell
 from shardlab.exercises.verdicts import NotYet
 
-_HOURS = 2_000_000 * 300 / 5000 / 3600
-
 EXERCISES = {
-    "pilot-gpu-hours": Exercise(
-        right=4 * _HOURS,
-        tolerance=0.02,
-        praise="Add the starts, and a margin for runs that you must repeat.",
+    "requests-that-fit": Exercise(
+        right=50,
+        praise="60,000 ÷ 1,200 is 50. Further requests wait in the queue, and none is preempted.",
         mistakes=[
-            (_HOURS, "That is the time on the clock. How many GPUs work during it?"),
-            (
-                4 * _HOURS * 1300 / 300,
-                "The throughput counts output tokens, and already includes the time for prefill.",
-            ),
-            (4 * _HOURS * 60, "That is in minutes."),
-            (4 * _HOURS * 3600, "That is in seconds."),
+            (200, "That many prompts fit. How many tokens does a request hold when it ends?"),
         ],
-        hint="Find the output tokens of all rows, then the hours, and then count the GPUs.",
+        hint="Find the tokens that one request holds at its end. How many such requests fit?",
     ),
 }
 
@@ -46,7 +37,7 @@ EXERCISES = {
 
 LAB = "slow-job"
 CURED_LOG = shell.LOGS / "cured-job.log"
-_MOST_WAITING = 0.5  # the time in the queue, as a share of the time to answer
+_MOST_WAITING = 0.5  # the time in the queue, as a fraction of the time to answer
 _MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
 _CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
 

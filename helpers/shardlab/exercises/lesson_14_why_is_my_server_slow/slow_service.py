@@ -1,4 +1,4 @@
-"""The colleague's job of lesson 13: what can make it slow, and running it under load."""
+"""The colleague's job of lesson 14: what can make it slow, and running it under load."""
 
 import contextlib
 import io
@@ -125,7 +125,7 @@ def _with_cause(cause: str, site: Cluster) -> None:
 
 
 def slow_job(site: Cluster) -> None:
-    """The case for lesson 13's lab: run a colleague's slow job, and keep its log and metrics.
+    """The case for lesson 14's lab: run a colleague's slow job, and keep its log and metrics.
 
     Each call chooses the cause at random. `check("slow-job", ...)` judges the latest.
 
