@@ -112,7 +112,8 @@ def _full_cache(clues: Clues) -> Iterator[Finding]:
             f"In {len(reports)} reports, requests waited while the KV cache was full, with at most "
             f"{running} running. Some may also have been preempted: vllm:num_preemptions_total on "
             "the server's /metrics page counts those.",
-            f"{_MORE_CACHE} In a batch job, a queue does no harm if many requests are running.",
+            f"{_MORE_CACHE} Or lower --max-num-seqs, which stops preemptions but not the queue. "
+            "In a batch job, a queue does no harm if many requests are running.",
         )
 
 
