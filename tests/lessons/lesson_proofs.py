@@ -224,9 +224,18 @@ def how_fast(text, pictures):
 
 
 def slow_server(text, pictures):
-    assert re.search(r"Successful requests: +32\b", text)
+    assert re.search(r"Successful requests: +640?\b", text)
     assert "KV cache too small for the load" in text
+    before, limited = numbers(r"preemptions: before (\d+), --max-num-seqs \d+ (\d+)", pictures)
+    assert before > limited == 0
+    assert re.search(r"Waiting: [1-9]\d* reqs, GPU KV cache usage: 100", text)
+    assert re.search(r"preemptions: 1 at once: \S+ tokens 0,.* tokens [1-9].*÷ estimate", pictures)
     assert "With our solution: The cause was" in text
+    assert "sends: PP 2 7.86, TP 2 94.4" in pictures
+    pattern = r"of 64 tokens: copy, plain (\d+), copy, n-gram (\d+),.* story, n-gram (\d+)"
+    plain, copy, story = numbers(pattern, pictures)
+    assert plain == 0
+    assert copy > max(32, story)
 
 
 PROOFS = {

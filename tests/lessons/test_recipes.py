@@ -11,7 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from shardlab import cluster, hub, serving
+from shardlab import cluster, hub, serving, settings
 from shardlab.vllm import engine_options
 from shardlab_dev import running
 
@@ -167,3 +167,20 @@ def test_the_recipe_that_measures_a_server(run_recipe, monkeypatch):
         monkeypatch.setenv(name, value)
     run_recipe("14")
     assert serving.log_lines(Path("bench-2.log"), r"^Successful requests: +10\b")
+
+
+def test_that_recipe_measures_a_running_server_and_leaves_it_running(run_recipe, monkeypatch):
+    engine = settings.cpu_engine(hub.SPLIT_MODEL, "float32", cores=2)
+    command = ["vllm", "serve", engine.model, "--uds", serving.new_socket(), *engine.flags]
+    server = serving.start(command, engine.env(), log="running.log")
+    try:
+        server.wait_until_ready()
+        for name, value in {"SOCKET": str(server.socket), "OUTPUT": "8", "USERS": "2"}.items():
+            monkeypatch.setenv(name, value)
+        run_recipe("14")
+        assert serving.log_lines(Path("bench-2.log"), r"^Successful requests: +10\b")
+        assert not Path("server.log").exists()
+        assert server.running
+        assert server.socket.exists()
+    finally:
+        server.stop()

@@ -19,7 +19,7 @@ CELL_TIMEOUT_S = 900
 INTERRUPT_AFTER_S = 4
 # Such a cell is interrupted and run once more, but not repeated: each run costs a start of vLLM.
 STARTS_VLLM = re.compile(
-    r"wait_until_ready\(|serving\.start\(|serve\(cache_tokens=|slow_job\(|prefill_seconds\(|"
+    r"wait_until_ready\(|serving\.start\(|= serve\(|answer_tasks\(|slow_job\(|"
     r'confirm\("(room-for-a-crowd|two-nodes|waiting-time|broken-job|slow-job)"'
 )
 

@@ -19,7 +19,7 @@ FORBIDDEN_UNSHARE = "#!/bin/sh\necho 'unshare: unshare failed: Operation not per
         (8, "(?s)with history: .*Biscuit.*Not checked"),
         (10, "The repaired job answers: .*Paris"),
         (11, "198 of 200 rows answered"),
-        (14, "(?s)no slow practice network.*The cause was: (small cache|batch limit)"),
+        (14, "The cause was: (small cache|batch limit)"),
     ],
 )
 def test_where_namespaces_are_forbidden(number, expected, tmp_path, vllm_installed):

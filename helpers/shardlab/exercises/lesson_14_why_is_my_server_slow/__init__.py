@@ -24,9 +24,17 @@ from shardlab.exercises.verdicts import NotYet
 EXERCISES = {
     "requests-that-fit": Exercise(
         right=50,
-        praise="60,000 ÷ 1,200 is 50. Further requests wait in the queue, and none is preempted.",
+        praise="50 requests of 1,200 tokens fit. Further requests wait in the queue.",
         mistakes=[
-            (200, "That many prompts fit. How many tokens does a request hold when it ends?"),
+            (203, "That many prompts fit. How many tokens does a request hold when it ends?"),
+            (67, "That many answers fit. The prompts stay in the cache too."),
+            (
+                7,
+                "That is safe for requests of 8,192 tokens, but yours are shorter. "
+                "A request takes only the blocks that it needs.",
+            ),
+            (51, "The last request would not fit whole. Round down."),
+            (61_008 / 1200, "The limit is a whole number of requests. Which way must you round?"),
         ],
         hint="Find the tokens that one request holds at its end. How many such requests fit?",
     ),
@@ -39,6 +47,7 @@ LAB = "slow-job"
 CURED_LOG = shell.LOGS / "cured-job.log"
 _MOST_WAITING = 0.5  # the time in the queue, as a fraction of the time to answer
 _MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
+_BATCH_LIMIT = CAUSES["batch limit"].cures
 _CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
 
 
@@ -58,6 +67,11 @@ def _words_of(cure: object, cause: Cause) -> list[str]:
     if not first.startswith("-"):
         raise NotYet(f"{first!r} is neither NAME=VALUE nor a flag. What do you want to change?")
     if _cannot_help(words, cause):
+        if cause is CAUSES["small cache"] and re.search(_BATCH_LIMIT, " ".join(words)):
+            raise NotYet(
+                "Your name is right. A lower --max-num-seqs can stop the preemptions, but the "
+                f"other users then wait. What lets all {USERS} run at once?"
+            )
         raise NotYet(
             "Your name is right, but your cure does not change what causes it. "
             f"Which setting in {LOG} leads to it?"
