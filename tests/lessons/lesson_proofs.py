@@ -214,23 +214,28 @@ def experts(text, pictures):
     assert text.count("our formula") == 3
 
 
-def how_fast_on_one_network(text, pictures):
+def how_fast(text, pictures):
     rows = re.findall(r"(?m)^TP \d, +\d+ at a time +(\S+) +(\S+) +(\S+)$", text)
     assert len(rows) == 6
     for published, ours, planner in ([float(n.replace(",", "")) for n in row] for row in rows):
         assert ours == pytest.approx(planner, rel=0.03)
         assert ours == pytest.approx(published, rel=0.2)
-    assert re.search(r"Successful requests: +32\b", text)
-    assert re.search(r"'small cache': '[1-9]\d* preemptions', 'large cache': '0 preemptions'", text)
-    assert "KV cache too small for the load" in text
-    assert "With our solution: The cause was" in text
     assert re.search(r"we estimate \d+ GPU-hours", text)
 
 
-def how_fast(text, pictures):
-    how_fast_on_one_network(text, pictures)
-    # The slow link's rate is a floor on any machine: 14.7 MB at 25 Mbit/s.
-    assert numbers(r"seconds for the prompt: .*?TP 2 on eth1 ([\d.]+)", pictures)[0] > 4.5
+def slow_server(text, pictures):
+    assert re.search(r"Successful requests: +640?\b", text)
+    assert "KV cache too small for the load" in text
+    before, limited = numbers(r"preemptions: before (\d+), --max-num-seqs \d+ (\d+)", pictures)
+    assert before > limited == 0
+    assert re.search(r"Waiting: [1-9]\d* reqs, GPU KV cache usage: 100", text)
+    assert re.search(r"preemptions: 1 at once: \S+ tokens 0,.* tokens [1-9].*÷ estimate", pictures)
+    assert "With our solution: The cause was" in text
+    assert "sends: PP 2 7.86, TP 2 94.4" in pictures
+    pattern = r"of 64 tokens: copy, plain (\d+), copy, n-gram (\d+),.* story, n-gram (\d+)"
+    plain, copy, story = numbers(pattern, pictures)
+    assert plain == 0
+    assert copy > max(32, story)
 
 
 PROOFS = {
@@ -248,6 +253,7 @@ PROOFS = {
     "11": capstone,
     "12": experts,
     "13": how_fast,
+    "14": slow_server,
 }
 
 

@@ -1,4 +1,4 @@
-"""The checks of lesson 13: It runs. Is it as fast as it should be?"""
+"""The checks of lesson 14: Why is my server slow?"""
 
 import re
 import shlex
@@ -9,8 +9,8 @@ from shardlab import InputError, ShardlabError
 from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.answers import parts, shell_words, text
 from shardlab.exercises.exercise import Exercise
-from shardlab.exercises.lesson_13_how_fast import slow_service
-from shardlab.exercises.lesson_13_how_fast.slow_service import (
+from shardlab.exercises.lesson_14_why_is_my_server_slow import slow_service
+from shardlab.exercises.lesson_14_why_is_my_server_slow.slow_service import (
     CAUSES,
     LOG,
     USERS,
@@ -21,23 +21,22 @@ from shardlab.exercises.lesson_13_how_fast.slow_service import (
 from shardlab.exercises.runners import servers, shell
 from shardlab.exercises.verdicts import NotYet
 
-_HOURS = 2_000_000 * 300 / 5000 / 3600
-
 EXERCISES = {
-    "pilot-gpu-hours": Exercise(
-        right=4 * _HOURS,
-        tolerance=0.02,
-        praise="Add the starts, and a margin for runs that you must repeat.",
+    "requests-that-fit": Exercise(
+        right=50,
+        praise="50 requests of 1,200 tokens fit. Further requests wait in the queue.",
         mistakes=[
-            (_HOURS, "That is the time on the clock. How many GPUs work during it?"),
+            (203, "That many prompts fit. How many tokens does a request hold when it ends?"),
+            (67, "That many answers fit. The prompts stay in the cache too."),
             (
-                4 * _HOURS * 1300 / 300,
-                "The throughput counts output tokens, and already includes the time for prefill.",
+                7,
+                "That is safe for requests of 8,192 tokens, but yours are shorter. "
+                "A request takes only the blocks that it needs.",
             ),
-            (4 * _HOURS * 60, "That is in minutes."),
-            (4 * _HOURS * 3600, "That is in seconds."),
+            (51, "The last request would not fit whole. Round down."),
+            (61_008 / 1200, "The limit is a whole number of requests. Which way must you round?"),
         ],
-        hint="Find the output tokens of all rows, then the hours, and then count the GPUs.",
+        hint="Find the tokens that one request holds at its end. How many such requests fit?",
     ),
 }
 
@@ -46,8 +45,9 @@ EXERCISES = {
 
 LAB = "slow-job"
 CURED_LOG = shell.LOGS / "cured-job.log"
-_MOST_WAITING = 0.5  # the time in the queue, as a share of the time to answer
+_MOST_WAITING = 0.5  # the time in the queue, as a fraction of the time to answer
 _MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
+_BATCH_LIMIT = CAUSES["batch limit"].cures
 _CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
 
 
@@ -67,6 +67,11 @@ def _words_of(cure: object, cause: Cause) -> list[str]:
     if not first.startswith("-"):
         raise NotYet(f"{first!r} is neither NAME=VALUE nor a flag. What do you want to change?")
     if _cannot_help(words, cause):
+        if cause is CAUSES["small cache"] and re.search(_BATCH_LIMIT, " ".join(words)):
+            raise NotYet(
+                "Your name is right. A lower --max-num-seqs can stop the preemptions, but the "
+                f"other users then wait. What lets all {USERS} run at once?"
+            )
         raise NotYet(
             "Your name is right, but your cure does not change what causes it. "
             f"Which setting in {LOG} leads to it?"
