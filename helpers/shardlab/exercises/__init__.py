@@ -57,9 +57,7 @@ LESSONS = (
 EXERCISES: dict[str, Exercise] = {
     name: exercise for lesson in LESSONS for name, exercise in lesson.EXERCISES.items()
 }
-LABS: dict[str, Judge] = {
-    lesson.LAB: lesson.judge_lab for lesson in LESSONS if hasattr(lesson, "LAB")
-}
+LABS: dict[str, Judge] = {lesson.LAB: lesson.judge_lab for lesson in LESSONS}
 
 _solved_labs: set[str] = set()  # by the learner, in this kernel
 
