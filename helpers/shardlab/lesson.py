@@ -8,6 +8,7 @@ import functools
 import gc
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from shardlab import ShardlabError, hardware, hub, models
@@ -38,17 +39,20 @@ def start(fetch: bool = True) -> Settings:
     return settings
 
 
-def needs_vllm(engine: Engine | None) -> Engine:
+def needs_vllm(engine: Engine | None, *, model: str = "", dtype: str = "") -> Engine:
     """Fetch an engine's model and return the engine, or say how to get vLLM.
 
     Args:
         engine: One of the engines in the `Settings`. It is None where vLLM cannot run.
+        model: The Hub id of a model to serve in place of the engine's own.
+        dtype: A type for its weights, in place of the engine's own.
     """
     if engine is None:
         raise ShardlabError(
             "This part needs vLLM, which runs on Linux or WSL 2. There, `make setup` installs it. "
             "Until then, the notebook in the project's notebooks/ folder shows the outputs."
         )
+    engine = replace(engine, model=model or engine.model, dtype=dtype or engine.dtype)
     hub.fetch(engine.model)
     start_has_run = chosen_settings.cache_info().currsize > 0
     if not start_has_run:
