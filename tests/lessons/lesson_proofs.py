@@ -91,12 +91,17 @@ def many_prompts(text, pictures):
 
 
 def why_is_it_slow(text, pictures):
-    assert "calculated floor 34 ms" in text
-    assert "calculated floor 45 ms" in text
-    weights_ms, short_ms, long_ms, batch_ms = numbers(
-        r"(\S+) ms to read the w" + r".*?(\S+) ms" * 3, text
-    )
-    assert 10 * short_ms < weights_ms < long_ms < batch_ms
+    pattern = r"step, %: here: transformers (\d+).*?Instruct (\d+).*?-8B (\d+).*?-32B (\d+)"
+    here, small, llama, qwen = numbers(pattern, pictures)
+    assert here > 0
+    assert 3 * small < llama < qwen < 100
+    assert numbers(r"almost no weights, a step still takes (\S+) ms", text)[0] > 0
+    assert "H100, calculated: memory-bound up to a batch of 295" in text
+    pattern = r"TPOT goes from (\S+) to (\S+); calculated floor goes from (\S+) to (\S+) "
+    one_user, crowd, one_users_floor, crowds_floor = numbers(pattern, pictures)
+    assert one_users_floor < one_user < crowd
+    assert one_users_floor < crowds_floor < crowd
+    assert re.search("Two tokens.*busy 25% of the time", pictures)
     assert re.search("Four tokens pass.*Split by layers: busy", pictures)
     for cause in ("cache off", "half offloaded", "wrong dtype"):
         assert cause in pictures
@@ -202,16 +207,20 @@ def capstone(text, pictures):
 
 
 def experts(text, pictures):
-    assert "1.33 billion parameters, of which 0.43 billion are active" in text
-    touched = numbers(r"batch of +1: +(\S+) of 32 experts", text)
-    touched += numbers(r"batch of 32: +(\S+) of 32 experts", text)
-    assert touched[0] == 8
-    assert touched[1] > 24
+    assert "1.33 billion parameters, of which 0.43 are active" in text
+    pattern = r"measured here goes from (\S+) to (\S+); .*? goes from 8 to (\S+) "
+    one_request, batch, at_random = numbers(pattern, pictures)
+    assert one_request == 8
+    assert 24 < batch < at_random
+    alone, crowd = numbers(r" 1 at once: .*?(\S+) times.*?16 at once: .*?(\S+) times", text)
+    assert alone > 2 * crowd > 2
+    pattern = r"in a step: 1 at once, MoE (\S+), .*? 16 at once, MoE (\S+),"
+    assert numbers(pattern, pictures) == pytest.approx([3.35, 20.2], rel=0.01)
     assert len(re.findall(r"\w visits (?:\d+, ){7}\d+", pictures)) > 8
     assert re.search("The server answers: .*Paris", text)
     for formula, planner in re.findall(r"our formula (\S+), planner (\S+)", text):
         assert float(formula) == pytest.approx(float(planner), rel=0.1)
-    assert text.count("our formula") == 3
+    assert text.count("our formula") == 2
 
 
 def how_fast_on_one_network(text, pictures):

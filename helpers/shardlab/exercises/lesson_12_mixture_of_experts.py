@@ -10,8 +10,22 @@ from shardlab.exercises.verdicts import NotYet
 
 _LATENT_BYTES = 61 * (512 + 64) * 2  # DeepSeek-R1, for one token
 _IN_ONE_CACHE = 20 * 2**30 // _LATENT_BYTES  # tokens
+_CHANCE_UNUSED = (1 - 8 / 128) ** 16  # for one expert of Qwen3-30B-A3B, with 16 users
 
 EXERCISES = {
+    "experts-read": Exercise(
+        right=100 * (1 - _CHANCE_UNUSED),
+        tolerance=0.015,
+        praise="64%, which is 82 of the 128 experts. One user alone reads 6%.",
+        mistakes=[
+            (100, "That needs all 16 users to choose different experts. Some choose the same."),
+            (100 * _CHANCE_UNUSED, "Those are the experts that nobody has chosen."),
+            (128 * (1 - _CHANCE_UNUSED), "That is the number of experts. What percentage is it?"),
+            (1 - _CHANCE_UNUSED, "That is the right fraction. Give it as a percentage."),
+            (100 * 8 / 128, "That is one user. Each of the 16 chooses separately."),
+        ],
+        hint="Start with the chance that one token leaves out a given expert: 120 of 128.",
+    ),
     "latent-cache": Exercise(
         right=4 * _IN_ONE_CACHE,
         tolerance=0.01,
@@ -71,19 +85,20 @@ def judge_lab(answer: object) -> str:
     function = require_function(answer)
     block = _real_block()
     x = torch.randn(_TOKENS, block.input_size, generator=torch.Generator().manual_seed(1))
-    chosen, shares, _ = block.router(x)
+    chosen, routing_weights, _ = block.router(x)
     gate_up = block.experts.gate_up_proj.transpose(1, 2).contiguous()
     down = block.experts.down_proj.transpose(1, 2).contiguous()
-    whole = block.experts(x, chosen, shares)
+    whole = block.experts(x, chosen, routing_weights)
 
-    outcome = ranks.run(function, RANKS, [x, chosen, shares, gate_up, down], LOG)
+    outcome = ranks.run(function, RANKS, [x, chosen, routing_weights, gate_up, down], LOG)
     if any(result.shape != whole.shape for result in outcome.results):
         raise NotYet(
             f"A rank's result must have the shape of `x`, {list(whole.shape)}. "
             "Does it have a row for every token, with zeros where none of its experts was chosen?"
         )
-    if ranks.is_close(outcome.results[0], block.experts(x, chosen, torch.ones_like(shares))):
-        raise NotYet("Every chosen expert counts in full. Where do the router's `shares` go?")
+    unweighted = block.experts(x, chosen, torch.ones_like(routing_weights))
+    if ranks.is_close(outcome.results[0], unweighted):
+        raise NotYet("Every chosen expert counts in full. Where do the routing weights go?")
     question = (
         "Does every expert belong to exactly one rank? "
         "And does each rank look for its experts' own numbers in `chosen`, not for 0 to 7?"
