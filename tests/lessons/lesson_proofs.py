@@ -129,9 +129,11 @@ def planned_cpu_cache_tokens(layers, tp):
 
 def split_one_model(text, pictures):
     (gap,) = numbers(r"log-probabilities differ by at most (\S+)\.\n", text)
-    pattern = r"calculated: unsplit (\S+), (TP.*); tokens, from vLLM's log: (.*) \("
-    unsplit, predicted, logged = re.findall(pattern, pictures)[0]
-    assert predicted == logged
+    unsplit, tensor_parallel, pipeline = numbers(r".*?cache for (\S+) tokens" * 3, text)
+    (tp,) = numbers(r"TP (\d): +cache for", text)
+    assert tensor_parallel == pytest.approx(tp * unsplit, rel=0.01)
+    assert pipeline == pytest.approx(2 * unsplit, rel=0.01)
+    assert len(re.findall(r"parallel, \d ranks over \w+: differs", text)) == 2
     assert "TP over NVLink 17.9, TP over InfiniBand 215" in pictures
     if "on cpu: " not in text:
         assert gap < 0.5
@@ -139,8 +141,6 @@ def split_one_model(text, pictures):
 
     assert "they wrote the same text" in text
     assert gap < 0.01
-    tensor_parallel, pipeline = numbers(r"TP 3 (\S+), PP 2 (\S+)", logged)
-    assert unsplit == f"{planned_cpu_cache_tokens(layers=30, tp=1):,}"
     assert tensor_parallel == planned_cpu_cache_tokens(layers=30, tp=3)
     assert pipeline == planned_cpu_cache_tokens(layers=15, tp=1)
 
@@ -163,11 +163,10 @@ def from_my_laptop(text, pictures):
 
 
 def more_people(text, pictures):
-    answered = [float(count) for count in re.findall(r"'replica \d': ([\d.]+)", text)]
-    assert len(answered) == 2
+    answered = numbers(r"on each replica: \[(\S+), (\S+)\]", text)
     assert sum(answered) == 12
     assert min(answered) >= 3
-    few, many = numbers(r" 4 users ([\d.]+) s.*32 users ([\d.]+) s", text)
+    few, many = numbers(r"waiting in the queue goes from (\S+) to (\S+);", pictures)
     assert many > few
     assert "over the quota of 3" in text
     assert re.search(r"worker: vllm serve .*--headless", text)

@@ -31,14 +31,14 @@ def split_layer() -> Image:
             "Each rank has half the first matrix's columns and half the second's rows; "
             "their results are added"
         )
-        return finish(figure, "Tensor parallelism: two ranks share one block", "illustration", alt)
+        return finish(figure, "Tensor parallelism: one block on two ranks", "illustration", alt)
 
 
-def _replica(sheet: Sheet, x: float, width: float, gpus: int, share: str) -> None:
+def _replica(sheet: Sheet, x: float, width: float, gpus: int, held: str) -> None:
     """One copy of the model, with dotted lines between its GPUs."""
     sheet.box(x, 14, width, 10, fill=LIGHT_BLUE)
     for gpu in range(gpus):
-        sheet.text(x + width * (gpu + 0.5) / gpus, 19, share)
+        sheet.text(x + width * (gpu + 0.5) / gpus, 19, held)
         if gpu > 0:
             border = x + width * gpu / gpus
             sheet.axes.plot([border, border], [14, 24], ":", color=GREY)
@@ -54,14 +54,14 @@ def replica_layouts() -> Image:
     gpu_width = 7.6
     with canvas(2.9) as figure:
         sheet = Sheet(figure, 27)
-        for left, (tp, name, share) in zip((0, 35, 70), layouts, strict=True):
+        for left, (tp, name, held) in zip((0, 35, 70), layouts, strict=True):
             sheet.text(left + 15, 1, name, bold=True)
             sheet.box(left + 8, 4, 14, 4.5, "one address", LIGHT_ORANGE)
             for first_gpu in range(0, 4, tp):
                 x = left + gpu_width * first_gpu
                 width = gpu_width * tp - 0.6
                 sheet.arrow((left + 15, 8.5), (x + width / 2, 14))
-                _replica(sheet, x, width, tp, share)
+                _replica(sheet, x, width, tp, held)
         caption = "A box is one copy of the model. The words say how much of it each GPU holds."
         sheet.text(50, 26.8, caption, GREY)
         alt = (

@@ -58,7 +58,7 @@ LAB = "waiting-time"
 USERS = 12
 DEVICES = 2
 LARGEST_BATCH = 8
-MOST_WAITING = 0.2  # the mean time in the queue, as a share of the mean time to answer
+MOST_WAITING = 0.2  # the mean time in the queue, as a fraction of the mean time to answer
 CROWDS = (4, 8, USERS, 16, 24, 32)
 # vLLM divides requests by reports of the load, which come every 0.1 s. Without a pause, it would
 # divide a group by the load of the group before it.

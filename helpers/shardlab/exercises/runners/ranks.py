@@ -14,7 +14,7 @@ from shardlab.exercises.verdicts import NotTried, NotYet
 from shardlab.vllm import variables
 
 _TIMEOUT_S = 300
-_MOST_WORK = 0.5  # for one rank, as a share of the unsplit work
+_MOST_WORK = 0.5  # for one rank, as a fraction of the unsplit work
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class Outcome:
 
     def check_work(self, whole: Any, unsplit_operations: int, question: str) -> str:
         """Raise unless the ranks have divided the arithmetic. Otherwise, return the reply."""
-        share = self.most_operations / unsplit_operations
-        if share > _MOST_WORK:
+        fraction = self.most_operations / unsplit_operations
+        if fraction > _MOST_WORK:
             raise NotYet(
-                f"The result is right, but one rank does {share:.0%} of the unsplit arithmetic. "
+                f"The result is right, but one rank does {fraction:.0%} of the unsplit arithmetic. "
                 f"{question}"
             )
         gap = max((result - whole).abs().max() for result in self.results)
         return (
-            f"The busiest of {len(self.results)} processes did {share:.0%} of the arithmetic. "
+            f"The busiest of {len(self.results)} processes did {fraction:.0%} of the arithmetic. "
             f"They differ from the unsplit layer by at most {gap:.0e}."
         )
 
