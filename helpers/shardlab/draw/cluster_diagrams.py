@@ -26,7 +26,7 @@ def cluster_map() -> Image:
             sheet.arrow((start, 10), (end, 10))
             sheet.text((start + end) / 2, 7.8, label)
         sheet.arrow((24, 18), (24, 25))
-        sheet.text(34, 21.5, "download once")
+        sheet.text(36, 21.5, "download once, here\nor in a small job")
         sheet.arrow((92, 25), (92, 18))
         sheet.text(83.5, 21.5, "read offline")
         alt = (
