@@ -1,5 +1,8 @@
 """The checks of lesson 07."""
 
+import re
+
+import nbformat
 import pytest
 
 
@@ -63,6 +66,25 @@ def test_usual_mistakes_on_two_nodes(old, new, words, with_stand_in, tries, root
     script = (root / "slurm/short.sbatch").read_text()
     assert old in script
     tries("two-nodes", site=with_stand_in).wrong(saved(script.replace(old, new)), words)
+
+
+@pytest.mark.slow
+def test_the_hints_complete_the_labs_script(with_stand_in, tries, root, saved):
+    cells = nbformat.read(root / "notebooks/07_several_nodes.ipynb", 4).cells
+    lesson = "\n\n\n".join(cell.source for cell in cells)
+    given = re.search(r"(?s)%%writefile my_job.sbatch\n(.*?)\n\n\n", lesson)[1]
+    srun = re.search(r"(?s)(srun --label --export=ALL bash -c '.*?)echo", lesson)[1]
+    first_role, other_role = re.search(r"`(role=.*?)` for task 0, and `(.*?)`", lesson).groups()
+    command = re.search(r"The command is `(.*?)`", lesson)[1]
+    requests = re.findall(r"\| `#SBATCH` \| `(.*?)`", lesson)
+    options = re.findall(r"\| `srun` \| `(.*?)`", lesson)
+    assert len(requests + options) == 4
+
+    given = re.sub("# 1. .*", " ".join(["#SBATCH", *requests]), given)
+    srun = srun.replace("srun", " ".join(["srun", *options]))
+    srun = srun.replace("role=leader", first_role).replace("role=worker", other_role)
+    script = f"{given}\n{srun}{command}'\n"
+    tries("two-nodes", site=with_stand_in).right(saved(script), "node1 and node2")
 
 
 @pytest.mark.slow

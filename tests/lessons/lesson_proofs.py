@@ -146,11 +146,14 @@ def split_one_model(text, pictures):
 
 
 def several_nodes(text, pictures):
-    assert "The script runs on node1" in text
-    assert "1: double quotes: I am task 0" in text
-    assert "1: single quotes: I am task 1" in text
+    # The slides show these lines from the first to the last, so their order matters.
+    assert "The script runs on node1\n0: node1\n1: node2\n" in text
+    assert "0: double quotes: I am task 0\n1: double quotes: I am task 0\n" in text
+    assert "0: single quotes: I am task 0\n1: single quotes: I am task 1\n" in text
     assert "worker, on node2 at 10.77.0.12 (eth0). The first node is at 10.77.0.11." in text
     assert re.search("The answer came through node1 and node2: .*Paris", text)
+    for from_the_site in ("--partition=gpu", "module load Apptainer", "/project/scratch/"):
+        assert from_the_site in text
 
 
 def from_my_laptop(text, pictures):

@@ -123,7 +123,7 @@ def _check_model(call: Call, site: Cluster) -> None:
         raise NotYet("With replicas, each answer uses only one node. Which flag splits the model?")
     if call.tp * call.pp % NODES:
         raise NotYet(
-            f"TP {call.tp} x PP {call.pp} cannot be shared among two nodes. "
+            f"TP {call.tp} x PP {call.pp} cannot be divided between two nodes. "
             "Which of the two should cross the nodes, by lesson 06's rule?"
         )
     problem = models.describe(site.model).tp_problem(call.tp)
