@@ -20,7 +20,7 @@
 #SBATCH --mem=32G
 
 main() {
-    load_site
+    load_site  # until shardlab starts, a failure has status 2, since 1 means that some rows have failed
     check_request
     export_caches
     find_model "$@"
@@ -118,7 +118,7 @@ require_success() {  # put it after `a && b`, where bash would overlook that a h
 }
 
 load_site() {  # runs set_up and settings. From then on, any command that fails ends the script
-    trap print_ending EXIT
+    trap 'print_ending; exit 2' EXIT
     set_ending failed set-up "the site's set_up, in this script's settings, went wrong. See above."
     run_strictly set_up
     set_ending failed settings "a path in this script's settings has a variable that is not set. See above."
