@@ -158,7 +158,7 @@ check_inputs() {
     export_environment
     check_model
     [[ -z $IMAGE || -e $IMAGE || ${RUNTIME[0]} == shifter ]] ||
-        fail "the image $IMAGE does not exist. Pull it on a login node, with fetch.sh." image-missing
+        fail "the image $IMAGE does not exist. Pull it first, with fetch.sh." image-missing
     for_further_models check_further_model
     check_release
     if [[ ${CHECK_ONLY:-} == 1 ]]; then end_check_only; fi
@@ -274,10 +274,10 @@ check_model() {
     elif [[ ! -e $MODEL && $HF_HUB_OFFLINE == 1 ]]; then
         local places=$HF_HUB_CACHE${SHARED_MODELS:+ or $SHARED_MODELS}
         local absent="$MODEL is not a folder, and is not in $places."
-        local advice="Download it on a login node, with fetch.sh."
+        local advice="Download it first, with fetch.sh."
         if [[ $revision != main ]]; then
             absent="revision $revision of $MODEL is not downloaded to $places."
-            advice="Download it on a login node, with: bash -l fetch.sh $MODEL --revision $revision"
+            advice="Download it first, with: bash -l fetch.sh $MODEL --revision $revision"
         fi
         [[ -d $snapshot ]] || fail "$absent $advice" model-missing
         check_model_folder "$snapshot" "$advice"

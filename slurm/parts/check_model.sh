@@ -14,11 +14,11 @@ check_model() {
     elif [[ ! -e $MODEL && $HF_HUB_OFFLINE == 1 ]]; then
         local places=$HF_HUB_CACHE${SHARED_MODELS:+ or $SHARED_MODELS}
         local absent="$MODEL is not a folder, and is not in $places."
-        local advice="Download it on a login node, with fetch.sh."
+        local advice="Download it first, with fetch.sh."
 #% if uses.file_flags
         if [[ $revision != main ]]; then
             absent="revision $revision of $MODEL is not downloaded to $places."
-            advice="Download it on a login node, with: bash -l fetch.sh $MODEL --revision $revision"
+            advice="Download it first, with: bash -l fetch.sh $MODEL --revision $revision"
         fi
 #% endif
         [[ -d $snapshot ]] || fail "$absent $advice" model-missing

@@ -27,7 +27,7 @@ check_inputs() {
 #% if uses.apptainer
 #% set or_shifter = " || ${RUNTIME[0]} == shifter" if uses.shifter else ""
     [[ -z $IMAGE || -e $IMAGE@@or_shifter@@ ]] ||
-        fail "the image $IMAGE does not exist. Pull it on a login node, with fetch.sh." image-missing
+        fail "the image $IMAGE does not exist. Pull it first, with fetch.sh." image-missing
 #% endif
 #% if uses.further_models
     for_further_models check_further_model

@@ -93,7 +93,10 @@ def _ask_hub(examination: Examination, hub_id: str) -> Result:
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         kind = type(error).__name__  # the error's text may quote the token or a password
         found = f"{constants.ENDPOINT} is out of reach ({kind}), as on many compute nodes."
-        fix = f"Run `shardlab fetch {hub_id}` on a login node, and `export HF_HUB_OFFLINE=1` here."
+        fix = (
+            f"Run `shardlab fetch {hub_id}` where there is a network (a login node, or a small "
+            "job), and `export HF_HUB_OFFLINE=1` here."
+        )
         return Result("problem", found, fix)
     if reply.is_success:
         return Result("ok", f"{constants.ENDPOINT} lets you download {hub_id}.")

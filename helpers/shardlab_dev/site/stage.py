@@ -14,8 +14,17 @@ from shardlab_dev.site.relinking import relinked, stage_scripts, write_text
 
 # The groups of the menu. A page that matches none of these goes under "Manual".
 _MENU = {
-    "Learn": ["notebooks/*", "docs/glossary"],
-    "In a hurry": ["recipes", "docs/cheat-sheet", "commands", "docs/troubleshooting"],
+    "The course, part 1: One machine": ["notebooks/0[0-4]_*"],
+    "The course, part 2: Several GPUs and nodes": ["notebooks/0[5-8]_*"],
+    "Part 3: Running it": ["notebooks/09_*", "notebooks/1[01]_*"],
+    "Part 4: Speed and scale": ["notebooks/1[2-4]_*"],
+    "In a hurry": [
+        "recipes",
+        "docs/cheat-sheet",
+        "commands",
+        "docs/troubleshooting",
+        "docs/glossary",
+    ],
     "Teach": ["docs/teaching", "slides", "docs/self-assessment"],
 }
 _GLOSSARY_ROW = re.compile(r"(?m)^\| \*\*(.+?)\*\* \| (.+) \| (.+) \|$")
