@@ -4,20 +4,25 @@
 has the rules by which they are chosen.
 """
 
+import contextlib
 import functools
 import gc
+import math
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
-from shardlab import ShardlabError, hardware, hub, models
+from shardlab import InputError, ShardlabError, gpu_specs, hardware, hub, models
 from shardlab.models import hub_client
 from shardlab.plumbing import cell_order, quiet
 from shardlab.settings import Engine, Settings, choose
 from shardlab.vllm import variables
 from shardlab.vllm.variables import QUIET
 
-__all__ = ["Engine", "Settings", "free_memory", "needs_vllm", "start"]
+__all__ = ["Engine", "Settings", "data_sheet", "free_memory", "needs_vllm", "start"]
+
+_H100_EFFICIENCY = {"weights": 0.74, "arithmetic": 0.61}  # as lesson 13 finds them
 
 
 def start(fetch: bool = True) -> Settings:
@@ -57,6 +62,43 @@ def needs_vllm(engine: Engine | None) -> Engine:
     if (engine.model, engine.device, engine.dtype) != (usual.model, usual.device, usual.dtype):
         print(f"  Here, vLLM runs {engine.model} on {engine.device}, in {engine.dtype}.")
     return engine
+
+
+def data_sheet(recorded: dict[str, Any], part: str) -> gpu_specs.GpuSpec:
+    """The peak speeds of the GPU on which a part of recorded.json was recorded.
+
+    For a GPU that the planner does not know, they are guessed from its runs of vLLM.
+
+    Args:
+        recorded: The content of recorded.json.
+        part: One of its keys, such as "small_dense".
+    """
+    name = recorded[part]["gpu"]
+    with contextlib.suppress(InputError):
+        return gpu_specs.gpu(name)
+    if recorded["small_dense"]["gpu"] != name:
+        raise InputError(
+            f"The planner has no data sheet for the {name}. To get the runs from which its peaks "
+            "are guessed, run this on it: python benchmarks/gpu.py --parts small_dense"
+        )
+    print(
+        f"The planner has no data sheet for the {name}. We guess its peaks from its runs,\n"
+        "by assuming the H100's efficiencies for the weights and for arithmetic."
+    )
+    ((model, server),) = recorded["small_dense"]["models"].items()
+    parameters = models.describe(model).parameters
+    loads = server["loads"]
+    steps_per_s = max(1000 / load["tpot_ms"] for load in loads if load["tpot_ms"])
+    prefill_tokens_per_s = max(1000 * load["input_tokens"] / load["ttft_ms"] for load in loads)
+    return gpu_specs.GpuSpec(
+        name,
+        bandwidth_gb_s=2 * parameters * steps_per_s / _H100_EFFICIENCY["weights"] / 1e9,
+        tflops=2 * parameters * prefill_tokens_per_s / _H100_EFFICIENCY["arithmetic"] / 1e12,
+        memory_gib=math.nan,  # the rest is not known
+        native_bf16=False,
+        native_fp8=False,
+        fast_link=False,
+    )
 
 
 def free_memory(*names: str) -> None:

@@ -215,11 +215,29 @@ def experts(text, pictures):
 
 
 def how_fast(text, pictures):
-    rows = re.findall(r"(?m)^TP \d, +\d+ at a time +(\S+) +(\S+) +(\S+)$", text)
+    efficiencies = [float(value) for value in re.findall(r"ours (\S+), the planner's", text)]
+    assert len(efficiencies) == 3
+    assert all(0.3 < value < 1 for value in efficiencies)
+    short, long = numbers(
+        r"128 tokens: .*?efficiency (\S+).*8,000 tokens: .*?efficiency (\S+)", text
+    )
+    assert short < long
+    (ridge,) = numbers(r"The two times are equal at (\d+) tokens", pictures)
+    no_cache, chat = numbers(
+        r"of 0 goes from \S+ to (\S+);.*? of 1,000 goes from \S+ to (\S+);", pictures
+    )
+    assert chat < ridge < no_cache
+    curve = r"recorded goes from (\S+) to (\S+); our estimate goes from (\S+) to (\S+) "
+    ends = numbers(curve, pictures)
+    assert ends[2:] == pytest.approx(ends[:2], rel=0.2)
+    assert numbers(r"Qwen3-32B, 128 at a time, \d+ preemptions ([\d.]+)", pictures)[0] < 0.7
+    assert numbers(r"A3B, 1 at a time, 0 preemptions ([\d.]+)", pictures)[0] > 2
+    expected, published = numbers(r"TP 4 should take (\S+) ms. Published: (\S+) ms", text)
+    assert expected == pytest.approx(published, rel=0.05)
+    rows = re.findall(r"(?m)^TP \d, +\d+ at a time +(\S+) +(\S+)$", text)
     assert len(rows) == 6
-    for published, ours, planner in ([float(n.replace(",", "")) for n in row] for row in rows):
-        assert ours == pytest.approx(planner, rel=0.03)
-        assert ours == pytest.approx(published, rel=0.2)
+    for published, planner in ([float(n.replace(",", "")) for n in row] for row in rows):
+        assert planner == pytest.approx(published, rel=0.2)
     assert re.search(r"we estimate \d+ GPU-hours", text)
 
 

@@ -33,7 +33,7 @@ EXPECTED = {
     "10": "2:ValueError: the cause",
     "11": "all 3 answers; 2 are new",
     "12": "Loading weights took",
-    "13": "P99 TPOT",
+    "13": "GPU-hours",
     "14": "P99 TPOT",
 }
 NEED_PREPARATION = ("07", "08", "10", "11", "12", "14")

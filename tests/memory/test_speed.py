@@ -257,3 +257,14 @@ def test_the_figures_in_the_lessons_are_the_published_ones(records, root):
         tp, tokens_in, tokens_out, users, speed = map(int, numbers)
         published = speeds(model, gpu, tokens_in, tokens_out)[tp, users]
         assert speed == pytest.approx(published, abs=0.5)
+
+
+def test_lesson_13_quotes_the_fitted_constants(root):
+    text = (root / "notebooks/13_how_fast.ipynb").read_text()
+    quoted = re.search(r"fitted = (\{.*\})", text)[1].replace("\\", "")
+    assert json.loads(quoted) == {
+        "weights": FITTED.weight_share,
+        "arithmetic": FITTED.arithmetic_share,
+        "cache": FITTED.cache_share,
+    }
+    assert f"{FITTED.layer_us} µs of fixed cost" in text
