@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -64,11 +63,6 @@ LOADS = {
     ],
     "Qwen3-30B-A3B": [CROWDS[0], CROWDS[2], CROWDS[4]],
 }
-QUICKER_STARTS = {
-    "without compiling": '--compilation-config={"mode":0}',
-    "--enforce-eager": "--enforce-eager",
-}
-LIMITED_SEQUENCES = 36  # of 768 tokens each: about what Qwen3-32B's cache holds on an H100
 TINY_LOADS = [Load(16, 8, 1, 2), Load(16, 8, 4, 8), Load(16, 1, 1, 2)]
 
 
@@ -137,21 +131,17 @@ class Bench:
         if weights_gib + LEAST_ROOM_GIB > MEMORY_SHARE * gpu.total_gib:
             raise CannotRunHere(f"{name} has {weights_gib:.0f} GiB of weights, and does not fit.")
 
-    def _new_log(self, name: str) -> Path:
-        return self.logs / f"{name}-{time.strftime('%H%M%S')}.log"
-
     @contextmanager
     def _serving(self, model: Path, *flags: str) -> Iterator[serving.Server]:
         engine = self._engine
         sizes = [f"--max-model-len={CONTEXT_TOKENS}", f"--gpu-memory-utilization={MEMORY_SHARE}"]
         own = engine.flags if self.is_tiny else [f"--dtype={engine.dtype}", *sizes]
-        # Each model has compile caches of its own, which its first start finds empty.
-        caches = {"VLLM_CACHE_ROOT": model / "cache", "TRITON_CACHE_DIR": model / "cache/triton"}
-        env = engine.env() | {name: str(folder) for name, folder in caches.items()}
+        # An empty compile cache makes every start a first one.
+        env = engine.env() | {"VLLM_CACHE_ROOT": str(model / "cache")}
         if engine.gpus:  # the CPU build's kernel for experts fails with it
             env |= RANDOM_EXPERTS
         command = ["vllm", "serve", str(model), "--uds", str(serving.new_socket()), *own, *flags]
-        server = serving.start(command, env, log=self._new_log(model.name))
+        server = serving.start(command, env, log=self.logs / f"{model.name}.log")
         try:
             server.wait_until_ready(START_TIMEOUT_S)
             yield server
@@ -160,12 +150,11 @@ class Bench:
         finally:
             server.stop()
 
-    def _run(self, name: str, loads: Sequence[Load], *flags: str) -> dict[str, Any]:
-        """One start of a model with random weights, and these loads on it."""
+    def _server(self, name: str) -> dict[str, Any]:
         config = gpu_models.config_of(name, self.is_tiny)
         gpu_models.save_without_weights(config, self.folder / name)
         start = time.perf_counter()
-        with self._serving(self.folder / name, "--load-format=dummy", *flags) as server:
+        with self._serving(self.folder / name, "--load-format=dummy") as server:
             start_s = round(time.perf_counter() - start)
             transport = httpx.HTTPTransport(
                 uds=str(server.socket), limits=httpx.Limits(max_connections=None)
@@ -174,39 +163,23 @@ class Bench:
                 transport=transport, base_url="http://localhost", timeout=None, trust_env=False
             ) as client:
                 complete(client, "Warm up.", 8)
-                measured = [
+                loads = [
                     under_load(client, load, config.vocab_size)
-                    for load in (TINY_LOADS if self.is_tiny else loads)
+                    for load in (TINY_LOADS if self.is_tiny else LOADS[name])
                 ]
-        return {"start_s": start_s, "log": kept_lines(server.log), "loads": measured}
+        return {"start_s": start_s, "log": kept_lines(server.log), "loads": loads}
 
-    def _models(self, names: Sequence[str]) -> dict[str, Any]:
+    def _servers(self, names: Sequence[str]) -> dict[str, Any]:
         """All or none, because a lesson compares them."""
         for name in names:
             self._require_room(name, 2 * memory.describe(name).parameters / GIB)
-        return {name: self._run(name, LOADS[name]) for name in names}
+        return {"models": {name: self._server(name) for name in names}}
 
     def small_dense(self) -> dict[str, Any]:
-        name = "Llama-3.1-8B"
-        models = self._models([name])
-        runs = {"first start": models[name], "second start": self._run(name, CROWDS[:1])}
-        for kind, flag in QUICKER_STARTS.items():
-            shutil.rmtree(self.folder / name / "cache", ignore_errors=True)  # a first start again
-            runs[kind] = self._run(name, CROWDS[:1], flag)
-        starts = {
-            kind: {"start_s": run["start_s"], "tpot_ms": run["loads"][0]["tpot_ms"]}
-            for kind, run in runs.items()
-        }
-        return {"models": models, "starts": starts}
-
-    def limited(self) -> dict[str, Any]:
-        """Qwen3-32B's heaviest load again, with only as many running as the cache holds."""
-        name = "Qwen3-32B"
-        run = self._run(name, LOADS[name][-1:], f"--max-num-seqs={LIMITED_SEQUENCES}")
-        return {"model": name, "max_num_seqs": LIMITED_SEQUENCES, "loads": run["loads"]}
+        return self._servers(["Llama-3.1-8B"])
 
     def dense_and_experts(self) -> dict[str, Any]:
-        return {"models": self._models(["Qwen3-32B", "Qwen3-30B-A3B"]), "limited": self.limited()}
+        return self._servers(["Qwen3-32B", "Qwen3-30B-A3B"])
 
     def _answers(self, source: Path, server: serving.Server, users: int) -> list[str]:
         output = self.folder / f"answers-{users}.jsonl"
