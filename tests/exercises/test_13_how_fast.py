@@ -100,6 +100,7 @@ def test_the_planners_method_is_right_too(lab):
         ("parameters * 2", "parameters", "How many bytes does a 16-bit"),
         ("max(weights,", "max(users * weights,", "once for each user"),
         ("2 * model.parameters", "model.parameters", "How many operations"),
+        ("max(weights, users * token)", "weights", "at most .*no arithmetic"),
         (" + cached * users * (tokens_in + written)", "", "KV cache is missing"),
         ("cached * users", "cached", "one user's KV cache"),
         (" + written", "", "holds only the prompt"),

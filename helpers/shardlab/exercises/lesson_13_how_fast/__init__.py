@@ -62,9 +62,11 @@ def _estimate(function: object, case: Case) -> float:
 
 
 def _fastest_possible(case: Case) -> float:
-    """Lesson 04's floor, in tokens a second."""
+    """The tokens a second of decode alone, at the peak of the bandwidth or of the arithmetic."""
     step_bytes = 2 * case.model.parameters + case.cache_bytes
-    return case.users * case.gpu.bandwidth_gb_s * 1e9 / step_bytes
+    by_bandwidth = case.users * case.gpu.bandwidth_gb_s * 1e9 / step_bytes
+    by_arithmetic = case.gpu.tflops * 1e12 / (2 * case.model.parameters)
+    return min(by_bandwidth, by_arithmetic)
 
 
 def _figure(tokens_per_s: float) -> str:
@@ -73,8 +75,8 @@ def _figure(tokens_per_s: float) -> str:
 
 def judge_lab(answer: object) -> str:
     runs = cases.recorded_runs()
-    unrecorded = cases.long_answers_on_a_slower_gpu(runs[0][0].efficiency)
-    all_cases = [*(case for case, _ in runs), unrecorded]
+    unrecorded = cases.near_the_peaks(runs[0][0].efficiency)
+    all_cases = [*(case for case, _ in runs), *unrecorded]
     estimates = [_estimate(answer, case) for case in all_cases]
     question = mistakes.question_for(all_cases, estimates) or _UNKNOWN_CAUSE
 
@@ -88,12 +90,12 @@ def judge_lab(answer: object) -> str:
             f"For {case}, you estimate {_figure(estimates[worst])} tokens a second. "
             f"The recorded run gave {_figure(speed)}. {question}"
         )
-    if not 0 < estimates[-1] <= _fastest_possible(unrecorded):
-        raise NotYet(
-            f"The recorded runs agree. But for {unrecorded}, you estimate "
-            f"{_figure(estimates[-1])} tokens a second. That GPU's bandwidth allows at most "
-            f"{_figure(_fastest_possible(unrecorded))}. {question}"
-        )
+    for case, estimate in zip(unrecorded, estimates[len(runs) :], strict=True):
+        if not 0 < estimate <= _fastest_possible(case):
+            raise NotYet(
+                f"For {case}, you estimate {_figure(estimate)} tokens a second. But that GPU's "
+                f"peak speeds allow at most {_figure(_fastest_possible(case))}. {question}"
+            )
     models = {case.model.name for case, _ in runs}
     return (
         f"The estimate is within {errors[worst]:.0%} of {len(runs)} runs of {len(models)} models."

@@ -41,6 +41,11 @@ def recorded_runs() -> list[tuple[Case, float]]:
     return runs
 
 
-def long_answers_on_a_slower_gpu(efficiency: dict[str, float]) -> Case:
-    """We have no such run. An estimate that ignores the GPU or the cache beats its floor."""
-    return Case(memory.describe("Llama-3.1-8B"), memory.gpu("L40S"), efficiency, 32, 200, 6000)
+def near_the_peaks(efficiency: dict[str, float]) -> list[Case]:
+    """We have no such runs. An estimate that ignores the GPU, the cache or the arithmetic of decode
+    is faster than one of these GPUs can be."""
+    llama = memory.describe("Llama-3.1-8B")
+    return [
+        Case(llama, memory.gpu("L40S"), efficiency, 32, 200, 6000),
+        Case(llama, memory.gpu("A100-80GB"), efficiency, 1000, 8, 64),
+    ]

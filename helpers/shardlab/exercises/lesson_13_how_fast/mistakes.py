@@ -16,6 +16,7 @@ def _speed(
     *,
     weights: float = 1,
     arithmetic: float = 1,
+    decode: float = 1,
     cache: float = 1,
     prefill: float = 1,
     overlap: bool = True,
@@ -25,7 +26,8 @@ def _speed(
     bandwidth = gpu.bandwidth_gb_s * 1e9
     weights_s = weights * 2 * model.parameters / (bandwidth * efficiency["weights"])
     token_s = arithmetic * 2 * model.parameters / (gpu.tflops * 1e12 * efficiency["arithmetic"])
-    step_s = max(weights_s, users * token_s) if overlap else weights_s + users * token_s
+    decode_s = decode * users * token_s
+    step_s = max(weights_s, decode_s) if overlap else weights_s + decode_s
     step_s += cache * case.cache_bytes / (bandwidth * efficiency["cache"])
     round_s = prefill * users * tokens_in * token_s + tokens_out * step_s
     return users * tokens_out / round_s
@@ -105,6 +107,9 @@ _MISTAKES: dict[str, Callable[[Case], float]] = {
     ),
     "You add a step's arithmetic to the reading of its weights. Does a GPU do them in turn?": (
         lambda case: _speed(case, overlap=False)
+    ),
+    "Your step has no arithmetic. What limits a step above the ridge point?": (
+        lambda case: _speed(case, decode=0)
     ),
     "The KV cache is missing. What does a step read besides the weights?": (
         lambda case: _speed(case, cache=0)
