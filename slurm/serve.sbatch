@@ -811,8 +811,10 @@ fail_if_a_rank_ended() {
     fi
     if grep -qE '^ *[0-9]+: error: .* Check FABRIC' "$private/ranks.log"; then cause=network; fi
     # Name the first rank that ended, and quote the first error since the last good request.
+    # Slurm's report that a task has ended can arrive before that task's own last lines.
     fail "$(awk -v ended="$ended" '
         /HTTP\/1.1" [24]/ && !/GET \/(health|metrics)/ { error = "" }
+        /^srun: error: .*: (Exited with exit code|Terminated)|CANCELLED AT [^ ]+ \*\*\*/ { next }
         !error && /(Error|Exception|error|FATAL): |died unexpectedly/ && !/WARNING|NCCL INFO/ {
             error = " First error: " substr($0, 1, 500)
         }
