@@ -235,7 +235,7 @@ def slow_server(text, pictures):
     pattern = r"of 64 tokens: copy, plain (\d+), copy, n-gram (\d+),.* story, n-gram (\d+)"
     plain, copy, story = numbers(pattern, pictures)
     assert plain == 0
-    assert copy > max(32, story)
+    assert copy > max(16, 2 * story)
 
 
 PROOFS = {
