@@ -57,7 +57,7 @@ class Engine:
         )
         if self.device == "cpu":
             return options.over(engine_options.cpu_options())
-        # Compiling takes a large part of a start, and gains a lesson nothing. CUDA graphs stay on.
+        # A lesson's server ends before compiling pays. Decode keeps its CUDA graphs.
         return replace(options, compilation_config={"mode": 0})
 
     @property
