@@ -37,7 +37,7 @@ class OnGpu(NamedTuple):
 
 # From 2,000 rows and a 7B model on one H100: transformers started in 11 s and worked for 63 s, and
 # vLLM 85 s and 15 s. Without compiling, a server started in 40 s, of which 14 s were for a second
-# process that we do not start. Steps without CUDA graphs were not timed, and count as transformers'.
+# process that we do not start. Its steps without CUDA graphs are taken as transformers' steps.
 TRANSFORMERS_ON_GPU = OnGpu(start_s=11, arithmetic_share=0.21, launch_s=0.00075, most_rows=192)
 VLLM_ON_GPU = OnGpu(start_s=85, arithmetic_share=0.53, launch_s=0, most_rows=1024)
 QUICK_VLLM_ON_GPU = OnGpu(start_s=25, arithmetic_share=0.45, launch_s=0.00075, most_rows=1024)
