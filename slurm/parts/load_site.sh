@@ -18,7 +18,8 @@ require_success() {  # put it after `a && b`, where bash would overlook that a h
 #% endif
 load_site() {  # runs set_up and settings. From then on, any command that fails ends the script
 #% if uses.state_lines
-    trap @@on_exit | default("print_ending")@@ EXIT
+#% set on_exit = on_exit | default("print_ending")
+    trap @@on_exit@@ EXIT
     set_ending failed set-up "the site's set_up, in this script's settings, went wrong. See above."
     run_strictly set_up
     set_ending failed settings "a path in this script's settings has a variable that is not set. See above."
