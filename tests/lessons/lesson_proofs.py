@@ -258,7 +258,9 @@ def slow_server(text, pictures):
     before, limited = numbers(r"preemptions: before (\d+), --max-num-seqs \d+ (\d+)", pictures)
     assert before > limited == 0
     assert re.search(r"Waiting: [1-9]\d* reqs, GPU KV cache usage: 100", text)
-    assert re.search(r"preemptions: 1 at once: \S+ tokens 0,.* tokens [1-9].*÷ the planner", pictures)
+    assert re.search(
+        r"preemptions: 1 at once: \S+ tokens 0,.* tokens [1-9].*÷ the planner", pictures
+    )
     assert "With our solution: The cause was" in text
     assert "sends: PP 2 7.86, TP 2 94.4" in pictures
     pattern = r"of 64 tokens: copy, plain (\d+), copy, n-gram (\d+),.* story, n-gram (\d+)"
