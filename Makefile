@@ -57,7 +57,7 @@ dev-tools: python-version
 
 test-tools: dev-tools
 	@$(SETUP) test-tools
-	$(BIN)/shardlab fetch granite-3.1-1b-a400m-instruct distilbert/distilgpt2
+	$(BIN)/shardlab fetch granite-3.1-1b-a400m-instruct distilbert/distilgpt2 HuggingFaceTB/SmolLM2-360M-Instruct
 
 lint: dev-tools
 	$(BIN)/ruff check .
@@ -75,6 +75,8 @@ test: lint test-tools
 
 test-full: lint test-tools
 	@$(SETUP) hub
+	@$(SETUP) llm-compressor
+	$(BIN)/shardlab fetch HuggingFaceTB/SmolLM3-3B sentence-transformers/all-MiniLM-L6-v2
 	$(PYTEST) --durations=20
 	$(BIN)/pytest tests/gpu
 

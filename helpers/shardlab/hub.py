@@ -11,8 +11,9 @@ __all__ = ["GPU_MODEL", "SMALL_MODEL", "VISION_MODEL", "fetch", "larger_model"]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-EXPERT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 2.5 GiB, for lesson 12 alone
+EXPERT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"  # 2.5 GiB, for lessons 12 and 16
 SPLIT_MODEL = "distilbert/distilgpt2"  # it allows TP 2, for lesson 14 alone
+COMPARED_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"  # for lesson 17 alone
 
 
 def fetch(model: str, cache: Path | None = None, revision: str | None = None) -> Path:
@@ -76,4 +77,4 @@ def needed(on_gpu: bool, site: str | None = None) -> list[str]:
 
 def for_a_class(site: str | None = None) -> list[str]:
     """Every model that any lesson loads, since a class's nodes may have no network."""
-    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL]
+    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL, COMPARED_MODEL]

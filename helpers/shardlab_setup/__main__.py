@@ -125,6 +125,7 @@ def main() -> int:
         "install": install,
         "test-tools": system.ensure_test_tools,
         "hub": system.ensure_hub,
+        "llm-compressor": packages.install_llm_compressor,
         "pins": packages.repin,
     }
     name, *arguments = sys.argv[1:]

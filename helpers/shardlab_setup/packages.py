@@ -17,6 +17,7 @@ MEDIA = "torchvision\ntorchaudio\ntorchcodec\n"
 # vLLM asks for llguidance 1.7, whose wheels need glibc 2.31. RHEL 8 has 2.28.
 LLGUIDANCE_GLIBC = (2, 31)
 OLDER_LLGUIDANCE = "llguidance==1.6.1"
+LLM_COMPRESSOR = "llmcompressor==0.15.0"  # as in lesson 17's recipe
 COURSE = ("--editable", ".[course]")
 
 Arguments = list[str | Path]
@@ -82,12 +83,15 @@ def _install_course(target: str, environment: Path, options: Arguments) -> None:
     uv.run(*_pip_install(environment), "--compile-bytecode", *COURSE, *options)
 
 
-def _install_cpu(environment: Path, vllm: str) -> None:
+def _install_cpu_torch(environment: Path) -> None:
     torch = f"torch=={torch_version()}+cpu"
     install_alone = [*_pip_install(environment), "--no-deps"]
     if not uv.attempt(*install_alone, torch):
         uv.run(*install_alone, "--default-index", TORCH_CPU_INDEX, torch)
 
+
+def _install_cpu(environment: Path, vllm: str) -> None:
+    _install_cpu_torch(environment)
     requirement = vllm
     if vllm == vllm_build.REBUILD:
         for digest in vllm_build.REBUILD_SHA256:
@@ -173,6 +177,14 @@ def add_tools(target: str, environment: Path, extras: Sequence[str]) -> None:
     """
     requirements = [requirement for extra in extras for requirement in EXTRAS[extra]]
     uv.run(*_pip_install(environment), *requirements, *_pins(target))
+
+
+def install_llm_compressor() -> None:
+    """For the test of lesson 17's recipe. It and vLLM need different compressed-tensors."""
+    environment = TOOLS / "llm-compressor"
+    uv.run("venv", "--quiet", "--allow-existing", "--python", sys.executable, environment)
+    _install_cpu_torch(environment)
+    uv.run(*_pip_install(environment), "--quiet", LLM_COMPRESSOR, f"torch=={torch_version()}")
 
 
 def resolve(

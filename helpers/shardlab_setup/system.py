@@ -129,6 +129,8 @@ def ensure_test_tools() -> None:
         announce(
             "The container tests will be skipped. To run them, put apptainer or micromamba on PATH."
         )
+    if not (shutil.which("socat") or (_may_use_apt() and _apt(["socat"]))):
+        announce("A test of lesson 15 will be skipped. To run it: sudo apt-get install socat")
     if _first_on_path("chromium", "chromium-browser", "google-chrome"):
         return
     if not (_may_use_apt() and _apt(["chromium"])):

@@ -11,12 +11,14 @@ import os
 import re
 from pathlib import Path
 
+import nbformat
 import psutil
 import pytest
 
 from shardlab import cluster, exercises, hub, lesson
 from shardlab.cluster import Cluster
 from shardlab.vllm import engine_options
+from shardlab_dev.running import LESSONS
 
 VERDICT = re.compile(r"^(Not tried yet|Right|Not yet|Not checked)\. (.*)\n", re.M | re.S)
 
@@ -102,6 +104,18 @@ def without_slurm(stand_in_env):
     """A connection whose jobs are local processes, with the stand-in for vLLM."""
     flags = engine_options.cpu_options().flags()
     return Cluster("local", hub.SMALL_MODEL, flags, os.environ | stand_in_env)
+
+
+@pytest.fixture(scope="session")
+def lesson_cell():
+    """The one cell of a lesson that has this text, without its %%writefile line."""
+
+    def find(number, text):
+        cells = nbformat.read(LESSONS[number], 4).cells
+        (source,) = [cell.source for cell in cells if text in cell.source]
+        return re.sub(r"\A%%writefile.*\n", "", source)
+
+    return find
 
 
 @pytest.fixture

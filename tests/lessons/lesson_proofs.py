@@ -157,8 +157,6 @@ def several_nodes(text, pictures):
     assert "0: single quotes: I am task 0\n1: single quotes: I am task 1\n" in text
     assert "worker, on node2 at 10.77.0.12 (eth0). The first node is at 10.77.0.11." in text
     assert re.search("The answer came through node1 and node2: .*Paris", text)
-    for from_the_site in ("--partition=gpu", "module load Apptainer", "/project/scratch/"):
-        assert from_the_site in text
 
 
 def from_my_laptop(text, pictures):
@@ -269,6 +267,45 @@ def slow_server(text, pictures):
     assert copy > max(16, 2 * story)
 
 
+def first_day(text, pictures):
+    assert re.search(r"first login: \S+/hf\nsecond login: no hf", text)
+    assert re.search(r"2\d\dM\t\S+/scratch\n\S+: 1 of 100 MB used", text)
+    assert "Hub: no\nwithout --bind: nothing\nwith --bind: hub" in text
+    assert re.search("vLLM answered from a container .*Paris", text)
+    for from_the_site in ("--partition=gpu", "module load Apptainer", "/project/scratch/"):
+        assert from_the_site in text
+
+
+def my_own_code(text, pictures):
+    assert re.search(r"'seed': 7}\n(.+)\n\1\n{'temperature': 0}\n(.+)\n\2\n", text)
+    assert not re.search(r"(?m)^{}\n(.+)\n\1\n", text)
+    assert re.search(r"guided_json: +.[^{].*\nresponse_format: .{.*topic", text)
+    pattern = r"valid JSON (\d+), right topic (\d+), quote is in the ticket (\d+)"
+    valid, right, quoted = numbers(pattern, pictures)
+    assert 20 <= valid > right
+    assert 0 < quoted < valid
+    assert re.search(r"job_state\(job_id=4711\)\nresult: .*\nanswer: .*(?i:pending)", text)
+    assert re.search(r"With our solution: [5-8] of 8 rows .* ended by itself", text)
+
+
+def good_enough(text, pictures):
+    assert "320 rows, of which 280 have a label" in text
+    assert re.search(r"weights: [48] bits, type int", text)
+    (accuracy,) = numbers(r"reference +([\d.]+)%", text)
+    assert accuracy > 70
+    (varied,) = numbers(r"without quantization\s+changed (\d+) of 320", text)
+    (quantized,) = numbers(r"\nW\w+ +[\d.]+% +\S+ +\S+ +(\d+)", text)
+    assert varied <= quantized < 100
+    (p_value,) = numbers(r"135M +wins[^\n]* p = (\S+),", text)
+    assert p_value < 0.05
+    assert re.search(r"revision [0-9a-f]{40}\) in vLLM \d", text)
+    pattern = (
+        r"reference: [^;]* (\S+) GPU-hours;.* W\w+: [^;]* (\S+) GPU-hours;.* (\S+) GPU-hours \("
+    )
+    of_reference, of_quantized, of_small = numbers(pattern, pictures)
+    assert of_small < 0.8 * of_reference < of_quantized  # quantizing saves few GPU-hours
+
+
 PROOFS = {
     "00": where_am_i,
     "01": will_it_fit,
@@ -285,6 +322,9 @@ PROOFS = {
     "12": experts,
     "13": how_fast,
     "14": slow_server,
+    "15": first_day,
+    "16": my_own_code,
+    "17": good_enough,
 }
 
 
@@ -306,6 +346,8 @@ def run_whole(notebook, unavailable):
     text = printed(notebook)
     if "local processes instead" in text or re.search("(?i)no pretend laptop", text):
         unavailable("the lesson passed, but the practice cluster or its sshd cannot start here")
+    if "Apptainer does not run" in text:
+        unavailable("the lesson passed, but with no container; see make test-tools")
     assert text.count("Not tried yet") == tags.count("exercise") + tags.count("lab")
     assert text.count("With our solution: ") == tags.count("lab")
     assert len(text) < MOST_PRINTED_CHARACTERS, "the lesson prints too much"

@@ -7,18 +7,7 @@ from shardlab_dev import running
 
 
 @pytest.mark.slow
-def test_lesson_12(tmp_path, unavailable):
-    notebook = running.learners_copy(running.LESSONS[12], tmp_path / "my course")
-    lesson_proofs.run_and_prove(notebook, unavailable)
-
-
-@pytest.mark.slow
-def test_lesson_13(tmp_path, unavailable):
-    notebook = running.learners_copy(running.LESSONS[13], tmp_path / "my course")
-    lesson_proofs.run_and_prove(notebook, unavailable)
-
-
-@pytest.mark.slow
-def test_lesson_14(tmp_path, unavailable):
-    notebook = running.learners_copy(running.LESSONS[14], tmp_path / "my course")
+@pytest.mark.parametrize("lesson", running.LESSONS[12:], ids=lambda lesson: lesson.stem)
+def test_lesson(lesson, tmp_path, unavailable):
+    notebook = running.learners_copy(lesson, tmp_path / "my course")
     lesson_proofs.run_and_prove(notebook, unavailable)

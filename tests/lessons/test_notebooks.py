@@ -119,7 +119,7 @@ def names_with_two_meanings(sources):
     setters = Counter()
     read = set()
     for source in map(TransformerManager().transform_cell, sources):
-        scope = symtable.symtable(source, "cell", "exec")
+        scope = symtable.symtable(source.replace("await ", ""), "cell", "exec")
         assigned = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_assigned()}
         setters.update(assigned)
         read |= names_read(scope, assigned)
@@ -143,6 +143,11 @@ def test_lesson_07s_recipe_is_the_short_script(root):
     script = (root / "slurm/short.sbatch").read_text()
     assert cells(LESSONS[7])[-1].source.strip() == script.strip()
     assert len([line for line in script.splitlines() if line.strip()]) <= 28
+
+
+def test_lesson_16s_recipe_is_its_labs_solution(root):
+    script = (root / "slurm/own_client.sbatch").read_text()
+    assert cells(LESSONS[16])[-1].source.strip() == script.strip()
 
 
 def test_lesson_09_quotes_the_planners_cache():

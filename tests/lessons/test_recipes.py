@@ -11,7 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from shardlab import cluster, hub, serving, settings
+from shardlab import chat, cluster, hub, serving, settings
 from shardlab.vllm import engine_options
 from shardlab_dev import running
 
@@ -35,8 +35,11 @@ EXPECTED = {
     "12": "Loading weights took",
     "13": "GPU-hours",
     "14": "P99 TPOT",
+    "15": "[ ] 9. scancel JOBID",
+    "16": "has 3 rows",
+    "17": "vllm serve my-model-W4A16",
 }
-NEED_PREPARATION = ("07", "08", "10", "11", "12", "14")
+NEED_PREPARATION = ("07", "08", "10", "11", "12", "14", "16", "17")
 SELF_CONTAINED = [
     lesson.name[:2] for lesson in running.LESSONS if lesson.name[:2] not in NEED_PREPARATION
 ]
@@ -66,7 +69,7 @@ def run_recipe(tmp_path, monkeypatch, vllm_installed, eventually):
         done = subprocess.run(
             [*prefix, interpreter, "recipe.py", *arguments],
             env=os.environ | variables,
-            input="a\nb\n\n",
+            input="a\nb\nonly think\n\n",
             capture_output=True,
             text=True,
             timeout=RECIPE_TIMEOUT_S,
@@ -75,6 +78,7 @@ def run_recipe(tmp_path, monkeypatch, vllm_installed, eventually):
         assert done.returncode == 0, output
         assert EXPECTED[number] in done.stdout
         eventually(lambda: not running.marked(mark))
+        return done.stdout
 
     return run
 
@@ -123,7 +127,8 @@ def test_the_recipe_that_serves_on_two_nodes(run_recipe, practice_env, root, eve
 
 
 def test_the_recipe_that_chats_from_a_laptop(run_recipe, practice, open_tunnel):
-    run_recipe("08", prefix=["laptop"], first_on_path=[practice.commands])
+    printed = run_recipe("08", prefix=["laptop"], first_on_path=[practice.commands])
+    assert "(thinking) Let me see.\n(Cut short." in printed
 
 
 def test_the_recipe_that_finds_the_first_error(run_recipe):
@@ -182,5 +187,35 @@ def test_that_recipe_measures_a_running_server_and_leaves_it_running(run_recipe,
         assert not Path("server.log").exists()
         assert server.running
         assert server.socket.exists()
+    finally:
+        server.stop()
+
+
+def test_the_recipe_that_extracts_json_continues_after_a_kill(run_recipe, monkeypatch):
+    too_long = "word " * 2000
+    Path("tickets.csv").write_text(f"\ufeffid,text\n7,No disk space\n8,{too_long}\n9,Zoë's login\n")
+    Path("answers.jsonl.saved").write_text('{"half a li')
+    monkeypatch.setenv("FLAGS", " ".join(engine_options.cpu_options("float32").flags()))
+    run_recipe("16")
+    rows = [json.loads(line) for line in Path("answers.jsonl").read_text().splitlines()]
+    assert [row["id"] for row in rows] == ["7", "8", "9"]
+    assert set(rows[0]) == {"id", "topic", "quote"}
+    assert "context length" in rows[1]["error"]
+
+
+def test_the_recipe_that_quantizes_makes_a_checkpoint_for_vllm(run_recipe, root, unavailable):
+    environment = root / ".tools/llm-compressor/bin"
+    if not environment.exists():
+        unavailable("no llm-compressor; see make test-full")
+    Path("samples.txt").write_text("Paris is the capital of France.\n\nHow do I log in?\n" * 4)
+    run_recipe("17", first_on_path=[environment])
+
+    engine = settings.cpu_engine("my-model-W4A16", "bfloat16", cores=2)
+    command = ["vllm", "serve", engine.model, "--uds", serving.new_socket(), *engine.flags]
+    server = serving.start(command, engine.env(), log="quantized.log")
+    try:
+        server.wait_until_ready()
+        conversation = chat.Conversation(server.socket, max_new_tokens=12, temperature=0)
+        assert "Paris" in "".join(conversation.ask("What is the capital of France?"))
     finally:
         server.stop()

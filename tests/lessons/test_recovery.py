@@ -20,7 +20,7 @@ INTERRUPT_AFTER_S = 4
 # Such a cell is interrupted and run once more, but not repeated: each run costs a start of vLLM.
 STARTS_VLLM = re.compile(
     r"wait_until_ready\(|serving\.start\(|= serve\(|answer_tasks\(|slow_job\(|"
-    r'confirm\("(room-for-a-crowd|two-nodes|waiting-time|broken-job|slow-job)"'
+    r'confirm\("(room-for-a-crowd|two-nodes|waiting-time|broken-job|slow-job|first-day|own-job)"'
 )
 
 
@@ -83,7 +83,8 @@ def test_a_learner_who_interrupts_repeats_and_goes_back(lesson, kernel, vllm_ins
     for source in cells:
         # Imports are protected from interrupts only after the first cell's lesson.start().
         error, _ = kernel.run(source, None if source == cells[0] else INTERRUPT_AFTER_S)
-        assert error is None or error[0] == "KeyboardInterrupt", (source, error)
+        # A cell with `await` is interrupted by cancelling it.
+        assert error is None or error[0] in ("KeyboardInterrupt", "CancelledError"), (source, error)
         if error or not STARTS_VLLM.search(source):
             error, _ = kernel.run(source)
             assert error is None, (source, error)

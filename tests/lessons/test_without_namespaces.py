@@ -20,6 +20,8 @@ FORBIDDEN_UNSHARE = "#!/bin/sh\necho 'unshare: unshare failed: Operation not per
         (10, "The repaired job answers: .*Paris"),
         (11, "198 of 200 rows answered"),
         (14, "The cause was: (small cache|batch limit)"),
+        (15, "(?s)these commands do not run.*Not checked.*checklist"),
+        (16, "rows have JSON by the schema"),
     ],
 )
 def test_where_namespaces_are_forbidden(number, expected, tmp_path, vllm_installed):

@@ -80,6 +80,7 @@ def test_one_site_file_sets_up_the_kernel_the_jobs_and_the_larger_model(tmp_path
     monkeypatch.setattr(hub, "VISION_MODEL", "a/b")
     monkeypatch.setattr(hub, "EXPERT_MODEL", "a/b")
     monkeypatch.setattr(hub, "SPLIT_MODEL", "a/b")
+    monkeypatch.setattr(hub, "COMPARED_MODEL", "a/b")
     monkeypatch.setenv("HF_HOME", "/the/instructor")
     monkeypatch.setenv("HF_TOKEN", "hf_s3cret")
     assert main(["kernel", "--site", "class.toml"]) == 2, "nothing is staged yet"
@@ -234,7 +235,7 @@ def test_an_unwritable_folder_has_a_way_out(arguments, status, way_out, monkeypa
         (["fetch", "Qwen3-8", "--into", "shared"], "Did you mean Qwen3-8B"),
         (["rehearse", "--minutes", "inf"], "--minutes"),
         (["rehearse", "--minutes", "nan"], "--minutes"),
-        (["rehearse", "99"], "from 00 to 14"),
+        (["rehearse", "99"], "from 00 to 17"),
         (["rehearse", "--folder", "own"], "exists already"),
     ],
 )

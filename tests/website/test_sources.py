@@ -117,7 +117,7 @@ def test_each_syllabus_adds_up(root):
     tables = re.findall(
         r"(?m)(?:^\| \d+:\d\d \| \d+ \|.*\n)+", (root / "docs/teaching.md").read_text()
     )
-    assert len(tables) == 4
+    assert len(tables) == 5
     for table in tables:
         now = 0
         for hours, minutes, length in re.findall(r"(?m)^\| (\d+):(\d\d) \| (\d+)", table):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from shardlab import serving
 from shardlab.cluster import Cluster, slurm
@@ -12,6 +13,14 @@ from shardlab.plumbing import lifeline
 LAB_MINUTES = 15
 
 
+class Request(NamedTuple):
+    """What a job has asked Slurm for."""
+
+    account: str
+    partition: str
+    has_gpu: bool
+
+
 def check_open(site: Cluster) -> None:
     site._check_open()
 
@@ -19,6 +28,28 @@ def check_open(site: Cluster) -> None:
 def search_path(site: Cluster) -> str:
     """The PATH that a job inherits."""
     return site._env["PATH"]
+
+
+def environment(site: Cluster) -> Mapping[str, str]:
+    """All the variables that a job inherits."""
+    return site._env
+
+
+def practice_folder(site: Cluster) -> Path | None:
+    """A folder that the practice cluster's nodes see, and that is removed with the cluster."""
+    return site._practice.folder if site._practice else None
+
+
+def with_environment(site: Cluster, env: Mapping[str, str]) -> Cluster:
+    """The same cluster, for a user who has only these variables."""
+    return Cluster(site.kind, site.model, site.flags, env)
+
+
+def request_of(job: Job) -> Request:
+    fields = "--Format=Account:|,Partition:|,tres-per-node:|,tres-per-job:|,tres-per-task:|"
+    (line,) = slurm.squeue(["--states=all", fields, f"--jobs={job.id}"], job.env)
+    account, partition, resources = line.split("|", 2)
+    return Request(account, partition, has_gpu="gpu" in resources)
 
 
 def poll_s(site: Cluster) -> float:

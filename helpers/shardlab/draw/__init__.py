@@ -21,7 +21,14 @@ from shardlab.draw.canvas import (
     listed,
     number,
 )
-from shardlab.draw.cluster_diagrams import cluster_map, job_anatomy, tunnel_routes
+from shardlab.draw.cluster_diagrams import (
+    cluster_map,
+    container_view,
+    first_day,
+    job_anatomy,
+    tunnel_routes,
+)
+from shardlab.draw.comparisons import quality_and_cost
 from shardlab.draw.experts import expert_choices
 from shardlab.draw.kv_cache import growing_cache, paged_cache
 from shardlab.draw.memory import device_map, memory_plan, quantized_weights
@@ -36,10 +43,12 @@ from shardlab.draw.troubleshooting import decision_chart, log_map, three_questio
 __all__ = [
     "bars",
     "cluster_map",
+    "container_view",
     "decision_chart",
     "device_map",
     "expert_choices",
     "explorer",
+    "first_day",
     "growing_cache",
     "job_anatomy",
     "lines",
@@ -47,6 +56,7 @@ __all__ = [
     "memory_plan",
     "padding_waste",
     "paged_cache",
+    "quality_and_cost",
     "quantized_weights",
     "replica_layouts",
     "split_layer",

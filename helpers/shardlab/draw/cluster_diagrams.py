@@ -1,9 +1,9 @@
-"""Diagrams of a cluster, of a job on it, and of the tunnels to that job."""
+"""Diagrams of a cluster, of a job and a container on it, and of the tunnels to that job."""
 
 from IPython.display import Image
 
 from shardlab.draw.canvas import GREY, INK, canvas, finish
-from shardlab.draw.sheet import LIGHT_GREEN, LIGHT_GREY, LIGHT_ORANGE, Sheet
+from shardlab.draw.sheet import LIGHT_BLUE, LIGHT_GREEN, LIGHT_GREY, LIGHT_ORANGE, Sheet
 
 
 def cluster_map() -> Image:
@@ -88,3 +88,76 @@ def tunnel_routes() -> Image:
             "and ssh or srun on to the server's socket"
         )
         return finish(figure, "Two routes to a private socket", "illustration", alt)
+
+
+def first_day() -> Image:
+    """The steps from an empty account to an answer, and the machine on which each runs."""
+    places = (
+        (0, 21, "on your laptop", LIGHT_GREY, ["1  log in,\ncopy files"]),
+        (
+            25,
+            46,
+            "on the login node",
+            LIGHT_BLUE,
+            [
+                "2  find the facts\n3  home and scratch",
+                "4  modules\n5  choose a vLLM",
+                "6  download",
+            ],
+        ),
+        (
+            75,
+            25,
+            "in a job",
+            LIGHT_GREEN,
+            ["7  a trial of\nfive minutes", "8  the real job,\nand its end"],
+        ),
+    )
+    with canvas(3.0) as figure:
+        sheet = Sheet(figure, 30)
+        for x, width, name, colour, steps in places:
+            sheet.box(x, 0, width, 30, fill=colour)
+            sheet.text(x + width / 2, 2.5, name, bold=True)
+            height = 24 / len(steps)
+            for row, step in enumerate(steps):
+                sheet.box(x + 2, 5 + row * height, width - 4, height - 1.5, step, "white")
+        sheet.arrow((21, 15), (25, 15))
+        sheet.arrow((71, 15), (75, 15))
+        alt = (
+            "You log in from your laptop, prepare and download on the login node, "
+            "and run a trial job before the real one"
+        )
+        return finish(figure, "The first day, in eight steps", "illustration", alt)
+
+
+def container_view() -> Image:
+    """What a program in a container gets from its image, and what from the node."""
+    from_node = (
+        ("home, /tmp and the current folder", "at most sites", LIGHT_GREY),
+        ("your exported variables", "always, unless --cleanenv", LIGHT_GREY),
+        ("scratch, with the model", "only with --bind", LIGHT_ORANGE),
+        ("the GPUs and their driver", "only with --nv", LIGHT_ORANGE),
+    )
+    with canvas(3.2) as figure:
+        sheet = Sheet(figure, 33)
+        sheet.text(18, 2, "the node has", bold=True)
+        sheet.box(66, 0, 34, 33, fill=LIGHT_GREEN)
+        sheet.text(83, 2.5, "the container", bold=True)
+        sheet.box(
+            70,
+            9,
+            26,
+            18,
+            "from the image:\n\nLinux libraries\nCUDA libraries\nPython and vLLM",
+            "white",
+        )
+        for row, (what, when, colour) in enumerate(from_node):
+            y = 5 + 7 * row
+            sheet.box(0, y, 36, 5.5, what, colour)
+            sheet.arrow((36, y + 3.5), (66, y + 3.5))
+            sheet.text(51, y + 1.7, when)
+        alt = (
+            "The image brings Python, vLLM and CUDA. The container sees your home and variables, "
+            "but scratch only with --bind, and the GPUs only with --nv"
+        )
+        return finish(figure, "What a container sees", "illustration", alt)

@@ -25,17 +25,21 @@ from shardlab.exercises import (
     lesson_12_mixture_of_experts,
     lesson_13_how_fast,
     lesson_14_why_is_my_server_slow,
+    lesson_15_first_day,
+    lesson_16_my_own_code,
+    lesson_17_good_enough,
     verdicts,
 )
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.lesson_04_why_is_it_slow import slow_model
 from shardlab.exercises.lesson_14_why_is_my_server_slow.slow_service import slow_job
+from shardlab.exercises.lesson_15_first_day.account import Account, new_account
 from shardlab.exercises.verdicts import NOT_CHECKED, NOT_TRIED, RIGHT, Judge
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.settings import Engine
 from shardlab.teaching import solved
 
-__all__ = ["check", "confirm", "slow_job", "slow_model"]
+__all__ = ["check", "confirm", "new_account", "slow_job", "slow_model"]
 
 LESSONS = (
     lesson_00_where_am_i,
@@ -53,6 +57,9 @@ LESSONS = (
     lesson_12_mixture_of_experts,
     lesson_13_how_fast,
     lesson_14_why_is_my_server_slow,
+    lesson_15_first_day,
+    lesson_16_my_own_code,
+    lesson_17_good_enough,
 )
 EXERCISES: dict[str, Exercise] = {
     name: exercise for lesson in LESSONS for name, exercise in lesson.EXERCISES.items()
@@ -88,6 +95,7 @@ def check(
     engine: Engine | None = None,
     site: Cluster | None = None,
     job: Job | None = None,
+    account: Account | None = None,
 ) -> None:
     """Print whether an answer is not tried, right or wrong, and name the likely mistake.
 
@@ -100,14 +108,22 @@ def check(
         model: The loaded model that your loop uses, for the lab of lesson 03.
         tokenizer: That model's tokenizer.
         engine: The lesson's settings for vLLM, for the labs of lessons 05 and 09.
-        site: The result of `cluster.connect`, for the labs of lessons 07, 08, 10 and 14.
+        site: The result of `cluster.connect`, for the labs of lessons 07, 08, 10, 14 and 16.
         job: The running server that your tunnel leads to, for the lab of lesson 08.
+        account: The result of `new_account`, for the lab of lesson 15.
 
     Raises:
         InputError: The name is unknown, or the keywords are not those of this lab.
     """
     verdict, reply = _verdict(
-        name, answer, model=model, tokenizer=tokenizer, engine=engine, site=site, job=job
+        name,
+        answer,
+        model=model,
+        tokenizer=tokenizer,
+        engine=engine,
+        site=site,
+        job=job,
+        account=account,
     )
     if verdict == RIGHT and name in LABS:
         _solved_labs.add(name)
@@ -124,6 +140,7 @@ def confirm(
     engine: Engine | None = None,
     site: Cluster | None = None,
     job: Job | None = None,
+    account: Account | None = None,
 ) -> None:
     """Check a folded solution. For an exercise it prints nothing, and so reveals no answer.
 
@@ -137,6 +154,7 @@ def confirm(
         engine: As for `check`.
         site: As for `check`.
         job: As for `check`.
+        account: As for `check`.
 
     Raises:
         ShardlabError: The solution is empty or wrong.
@@ -145,7 +163,14 @@ def confirm(
         print("You have solved this lab, so our solution is not run.")
         return
     verdict, reply = _verdict(
-        name, answer, model=model, tokenizer=tokenizer, engine=engine, site=site, job=job
+        name,
+        answer,
+        model=model,
+        tokenizer=tokenizer,
+        engine=engine,
+        site=site,
+        job=job,
+        account=account,
     )
     if verdict == NOT_TRIED:
         raise ShardlabError(f"The solution to {name!r} is empty. {reply}")

@@ -18,6 +18,7 @@ _MENU = {
     "The course, part 2: Several GPUs and nodes": ["notebooks/0[5-8]_*"],
     "Part 3: Running it": ["notebooks/09_*", "notebooks/1[01]_*"],
     "Part 4: Speed and scale": ["notebooks/1[2-4]_*"],
+    "Part 5: Your own project": ["notebooks/1[5-7]_*"],
     "In a hurry": [
         "recipes",
         "docs/cheat-sheet",

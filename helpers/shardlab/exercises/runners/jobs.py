@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,8 @@ from shardlab.exercises.runners.vllm_calls import Call, Recorder, recorder
 from shardlab.exercises.verdicts import CannotCheck, NotYet
 from shardlab.plumbing.secrets import redact
 
-_START_TIMEOUT_S = 900
+START_TIMEOUT_S = 900
+_OVER_A_LIMIT = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig")
 _QUESTION = json.dumps({"prompt": "The capital of France is", "max_tokens": 6, "temperature": 0})
 
 
@@ -41,7 +42,7 @@ class Attempt:
     job: cluster.Job
     record: Recorder
 
-    def _pause(self) -> None:
+    def pause(self) -> None:
         time.sleep(for_labs.poll_s(self.site))
 
     def failure(self) -> NotYet:
@@ -64,16 +65,25 @@ class Attempt:
             f"{shell.last_line(log)}\nWhich line should have started it?"
         )
 
+    def _may_still_start(self) -> bool:
+        entry = self.job.queue_entry()
+        if entry.state == "PENDING" and entry.reason in _OVER_A_LIMIT:
+            raise NotYet(
+                f"The job would wait in the queue for ever, with the reason {entry.reason}. "
+                "Which #SBATCH line asks for more than `sinfo` shows for its partition?"
+            )
+        return not entry.ended
+
     def calls(self, expected: int) -> list[Call]:
         """Wait for this many starts of vLLM, or until no more are likely."""
         patience_s = 10 if self.site.kind != "slurm" else 120
         deadline = None
-        while len(self.record.calls()) < expected and self.job.running:
+        while len(self.record.calls()) < expected and self._may_still_start():
             if deadline is None and self.job.log.exists():  # so the queue is behind it
                 deadline = time.monotonic() + patience_s
             if deadline and time.monotonic() > deadline:
                 break
-            self._pause()
+            self.pause()
         time.sleep(1)  # a start too many would come at the same moment
         calls = self.record.calls()
         if calls:
@@ -85,14 +95,20 @@ class Attempt:
             )
         raise self.failure()
 
-    def _ask(self, node: str, socket: Path) -> str | None:
-        curl = ["curl", "-s", "--noproxy", "*", "--unix-socket", str(socket)]
-        curl += ["-H", "Content-Type: application/json", "-d", _QUESTION]
+    def curl(self, call: Call, path: str, *options: str) -> str | None:
+        """What the server of this call replies, or None if it does not listen."""
+        curl = ["curl", "-s", "--noproxy", "*", "--unix-socket", str(call.socket), *options]
         try:
-            reply = for_labs.run_on_node(
-                self.site, self.job, node, [*curl, "http://localhost/v1/completions"]
+            return for_labs.run_on_node(
+                self.site, self.job, call.node, [*curl, f"http://localhost{path}"]
             )
         except ShardlabError:
+            return None
+
+    def _ask(self, call: Call) -> str | None:
+        as_json = ("-H", "Content-Type: application/json", "-d", _QUESTION)
+        reply = self.curl(call, "/v1/completions", *as_json)
+        if reply is None:
             return None
         try:
             return str(json.loads(reply)["choices"][0]["text"])
@@ -106,56 +122,75 @@ class Attempt:
         """Without --kill-on-bad-exit, a job goes on after one of its tasks has failed."""
         return bool(serving.log_lines(self.job.log, r"^srun: error: .* task \d"))
 
+    def announce_start(self, call: Call) -> None:
+        """A server without a socket is refused here, before the wait for its start."""
+        call.require_socket()
+        log = self.job.log
+        print(f"vLLM is starting, which takes a minute or two. The log is {log}", flush=True)
+
     def answer(self, call: Call) -> str:
         """Wait until the server of this call continues our sentence."""
-        socket = call.socket
-        print(
-            f"vLLM is starting, which takes a minute or two. The log is {self.job.log}", flush=True
-        )
-        deadline = time.monotonic() + _START_TIMEOUT_S
+        self.announce_start(call)
+        deadline = time.monotonic() + START_TIMEOUT_S
         while self.job.running:
-            completion = self._ask(call.node, socket)
+            completion = self._ask(call)
             if completion is not None:
                 return f"The capital of France is{completion}"
             if self._has_crashed():
                 break
             if time.monotonic() > deadline:
                 raise NotYet(
-                    f"The server did not answer in {_START_TIMEOUT_S // 60} minutes. "
+                    f"The server did not answer in {START_TIMEOUT_S // 60} minutes. "
                     f"What was each node doing last, by {self.job.log}?"
                 )
-            self._pause()
-            self._pause()
+            self.pause()
+            self.pause()
         raise self.failure()
 
 
 @contextmanager
-def submitted(script: Path, site: Cluster) -> Iterator[Attempt]:
+def queued(
+    script: Path, site: Cluster, record: Recorder, variables: Mapping[str, str]
+) -> Iterator[Attempt]:
     """Submit the script as it is, with $MODEL and $FLAGS set. The job never outlives the block."""
-    path = for_labs.search_path(site)
-    real_vllm = shutil.which("vllm", path=path)
+    given = {"MODEL": site.model, "FLAGS": " ".join(site.flags), **variables}
+    given["VLLM_API_KEY"] = ""  # a learner may have set it for the class's shared server
+    for_labs.check_open(site)
+    try:
+        job = for_labs.submit_as_written(site, script, given)
+    except ShardlabError as error:
+        refusal = str(error).partition("): ")[2] or str(error)
+        raise NotYet(
+            f"Slurm refused the script.\n{refusal}\n"
+            "Which #SBATCH line asks for something that `sinfo` does not show?"
+        ) from error
+    try:
+        yield Attempt(site, job, record)
+    finally:
+        job.cancel()
+
+
+def vllm_of(site: Cluster) -> str:
+    """The program `vllm` that a job on this cluster finds."""
+    real_vllm = shutil.which("vllm", path=for_labs.search_path(site))
     lacks_gpu_build = site.kind == "slurm" and "cuda" not in hardware.vllm_folders()
     if real_vllm is None or lacks_gpu_build:
         raise CannotCheck(
             "Your job would find no vLLM for GPUs on its PATH. Set SUBMIT = False to use the "
             "practice cluster, or run: make setup TARGET=cuda"
         )
-    with recorder(real_vllm) as record:
-        variables = {"MODEL": site.model, "FLAGS": " ".join(site.flags), **record.first_on(path)}
-        variables["VLLM_API_KEY"] = ""  # a learner may have set it for the class's shared server
-        for_labs.check_open(site)
-        try:
-            job = for_labs.submit_as_written(site, script, variables)
-        except ShardlabError as error:
-            refusal = str(error).partition("): ")[2] or str(error)
-            raise NotYet(
-                f"Slurm refused the script.\n{refusal}\n"
-                "Which #SBATCH line asks for something that `sinfo` does not show?"
-            ) from error
-        try:
-            yield Attempt(site, job, record)
-        finally:
-            job.cancel()
+    return real_vllm
+
+
+@contextmanager
+def submitted(
+    script: Path, site: Cluster, variables: Mapping[str, str] | None = None, vllm: str = ""
+) -> Iterator[Attempt]:
+    """Like `queued`, with a recorder first on the job's PATH. It runs `vllm`, or the real one."""
+    with recorder(vllm or vllm_of(site)) as record:
+        on_path = record.first_on(for_labs.search_path(site))
+        with queued(script, site, record, {**(variables or {}), **on_path}) as attempt:
+            yield attempt
 
 
 def require_machine_flags(call: Call, site: Cluster) -> None:
@@ -165,3 +200,23 @@ def require_machine_flags(call: Call, site: Cluster) -> None:
             "vLLM did not get the flags that it needs on a CPU. "
             "Is $FLAGS in your command, without quotation marks around it?"
         )
+
+
+def require_gpu(attempt: Attempt) -> None:
+    if attempt.site.kind != "local" and not for_labs.request_of(attempt.job).has_gpu:
+        raise NotYet("The job asks for no GPU, so it would get none. Which #SBATCH line asks?")
+
+
+def only_call(attempt: Attempt) -> Call:
+    """The one start of vLLM in a job that needs one GPU."""
+    calls = attempt.calls(expected=1)
+    if len(calls) > 1:
+        raise NotYet(
+            f"vLLM was started {len(calls)} times. This job needs one server. "
+            "How many nodes and tasks do you ask for?"
+        )
+    (call,) = calls
+    if not call.model:
+        raise NotYet("vLLM got no model. Does $MODEL follow `vllm serve`?")
+    require_machine_flags(call, attempt.site)
+    return call

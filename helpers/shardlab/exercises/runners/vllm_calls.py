@@ -12,10 +12,12 @@ from shardlab.exercises.verdicts import NotYet
 from shardlab.vllm import user_flags
 
 _LINE_TIMEOUT_S = 10
+# Only these are recorded, since any other variable may hold a secret.
+_VARIABLES = ("VLLM_HOST_IP", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")
 # Each record is written under another name first, so that the check never reads half of one.
 _RECORDER = """#!/bin/bash
 node=${{SLURMD_NODENAME:-localhost}}
-printf '%s\\0' "$node" "$PWD" "${{VLLM_HOST_IP:-}}" "$@" >{folder}/"$node.$$"
+printf '%s\\0' "$node" "$PWD" {variables} "$@" >{folder}/"$node.$$"
 mv {folder}/"$node.$$" {folder}/"$node.$$.call"
 {then}
 """
@@ -27,8 +29,12 @@ class Call:
 
     node: str
     folder: Path
-    host_ip: str  # its VLLM_HOST_IP
+    variables: Mapping[str, str]  # those in _VARIABLES; empty text for one that is not set
     words: tuple[str, ...]  # after `vllm`
+
+    @property
+    def host_ip(self) -> str:
+        return self.variables["VLLM_HOST_IP"]
 
     def value(self, flag: str) -> str | None:
         """The last value of a flag. It is empty if the flag has none, and None without the flag."""
@@ -83,15 +89,17 @@ class Call:
     def ranks(self) -> int:
         return self.tp * self.pp * self.replicas
 
-    @property
-    def socket(self) -> Path:
-        path = self.value("--uds")
-        if not path:
+    def require_socket(self) -> None:
+        if not self.value("--uds"):
             raise NotYet(
                 "This server would listen on a network port, which every user of the cluster "
                 "can reach. Which flag gives it a Unix socket, and did that flag get a path?"
             )
-        return self.folder / path
+
+    @property
+    def socket(self) -> Path:
+        self.require_socket()
+        return self.folder / str(self.value("--uds"))
 
 
 class Recorder:
@@ -101,7 +109,9 @@ class Recorder:
         self._folder = folder
         then = f'exec {shlex.quote(real_vllm)} "$@"' if real_vllm else ""
         program = folder / "vllm"
-        program.write_text(_RECORDER.format(folder=shlex.quote(str(folder)), then=then))
+        variables = " ".join(f'"${{{name}:-}}"' for name in _VARIABLES)
+        quoted = shlex.quote(str(folder))
+        program.write_text(_RECORDER.format(folder=quoted, variables=variables, then=then))
         program.chmod(0o700)
 
     def first_on(self, path: str) -> dict[str, str]:
@@ -113,10 +123,16 @@ class Recorder:
         """The calls of `vllm serve` so far, in the order of their nodes' names."""
         calls = []
         for record in sorted(self._folder.glob("*.call")):
-            node, folder, host_ip, *words = os.fsdecode(record.read_bytes()).split("\0")[:-1]
+            node, folder, *rest = os.fsdecode(record.read_bytes()).split("\0")[:-1]
+            variables = dict(zip(_VARIABLES, rest, strict=False))
+            words = rest[len(_VARIABLES) :]
             if words[:1] == ["serve"]:
-                calls.append(Call(node, Path(folder), host_ip, tuple(words)))
+                calls.append(Call(node, Path(folder), variables, tuple(words)))
         return calls
+
+    def forget(self) -> None:
+        for record in self._folder.glob("*.call"):
+            record.unlink()
 
 
 @contextmanager
