@@ -231,7 +231,7 @@ def how_fast(text, pictures):
         r"128 tokens: .*?efficiency (\S+).*8,000 tokens: .*?efficiency (\S+)", text
     )
     assert short < long
-    (ridge,) = numbers(r"The two times are equal at (\d+) tokens", pictures)
+    (ridge,) = numbers(r"the two times are equal at (\d+) tokens", pictures)
     no_cache, chat = numbers(
         r"of 0 goes from \S+ to (\S+);.*? of 1,000 goes from \S+ to (\S+);", pictures
     )
