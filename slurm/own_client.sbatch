@@ -10,7 +10,8 @@
 set -e
 MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
 FLAGS=${FLAGS:---max-model-len 4096}
-IN=${IN:-tickets.csv} OUT=${OUT:-answers.jsonl}
+IN=${IN:-tickets.csv}
+OUT=${OUT:-answers.jsonl}
 
 export HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_USE_FLASHINFER_SAMPLER=0 VLLM_USE_DEEP_GEMM=0  # those two need nvcc
 SOCKET=$(mktemp -d /tmp/vllm.XXXXXX)/api.sock  # only you can enter this folder
