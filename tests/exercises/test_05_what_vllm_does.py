@@ -12,6 +12,8 @@ def test_context_for_users(tries):
     exercise = tries("context-for-users")
     exercise.right(4000)  # 50 times 4,000 is 200,000
     exercise.right(31 * 128)  # in whole blocks
+    exercise.right((200_000 - 16) // 50)  # without the block that vLLM keeps
+    exercise.wrong(3800, "one pool of tokens")
     exercise.wrong(4040, "one pool of tokens")
     exercise.wrong(32_768, "only six conversations")
     exercise.wrong(int(200_000 / 32_768), "full-length conversations")

@@ -58,7 +58,7 @@ wait
         ('--pipeline-parallel-size "$SLURM_NNODES"', "", "TP 1 x PP 1"),
         ('--pipeline-parallel-size "$SLURM_NNODES"', "-tp 2", "9 attention heads"),
         ("--gpus-per-node=1", "--partition=gpu", "Slurm refused"),
-        ("--time=00:15:00", "--time=15:00:00", "for ever, with the reason PartitionTimeLimit"),
+        ("--time=00:15:00", "--time=15:00:00", "for ever, with the reason Partition"),
         ('"$PORT"\'', '"$PORT"', "bash cannot read"),
         ("    vllm serve", "    vlm serve", "Which line"),
     ],

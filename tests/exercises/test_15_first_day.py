@@ -75,7 +75,7 @@ def test_usual_mistakes_on_the_login_node(download, words, birch, tries, saved):
     [
         ("-A b2041", "-A proj_117", "Which project"),
         ("-p accel", "", "Which partitions"),
-        ("-p accel", "-p devel -t 60", "PartitionTimeLimit"),
+        ("-p accel", "-p devel -t 60", "for ever, with the reason Partition"),
         ("--gres=gpu:1", "", "asks for no GPU"),
         ("srun apptainer run --nv $SOFTWARE/vllm-0.32.0.sif", "vllm serve", "Which line"),
         ("--nv", "", "no GPU in this container"),

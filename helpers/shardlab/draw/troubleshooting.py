@@ -99,12 +99,12 @@ def decision_chart() -> Image:
         ),
         (
             "Is most of the latency\nthe time to first token?",
-            "That is prefill: shorter prompts, or\nprefix caching (lesson 05)",
+            "That is prefill. Check the dtype. Then use\nshorter prompts, or prefix caching (lesson 05)",
         ),
         (
             "Is each step many times the floor?",
-            "Check use_cache and dtype. If both are right,\n"
-            "Python is the limit: use vLLM (lesson 05)",
+            "Check use_cache, dtype and cuDNN. If all are\n"
+            "right, Python is the limit: use vLLM (lesson 05)",
         ),
         (
             "Do you have many prompts?",

@@ -14,8 +14,9 @@ from shardlab.vllm.engine_options import LONGEST_THAT_FITS, EngineOptions
 
 
 def _as_if_not_in_blocks(answer: object) -> object:
-    """4,000 tokens, rounded down to whole blocks of 128, are right too."""
-    return 4000 if answer == 4000 // 128 * 128 else answer
+    """Up to one block of 128 less is right too: for whole blocks, or for vLLM's own block."""
+    is_within_a_block = isinstance(answer, int | float) and 4000 - 128 <= answer <= 4000
+    return 4000 if is_within_a_block else answer
 
 
 def _shared_prefix(earlier: list[int], new: list[int]) -> int:

@@ -45,6 +45,11 @@ quota() {{
 _WITHOUT_GPUS = "without-gpus"
 _NOTE_ON_GPUS = """\
 case " $* ${{APPTAINER_NV:+--nv}} " in *" --nv "*) rm -f {file} ;; *) touch {file} ;; esac"""
+# A container sees the current folder, but Apptainer leaves that out where scratch is covered.
+_BIND_CURRENT_FOLDER = """\
+case $PWD/ in "$APPTAINER_SCRATCH"/*)
+    export APPTAINER_BIND="$PWD${APPTAINER_BIND:+,$APPTAINER_BIND}" ;;
+esac"""
 
 
 def last_container_lacked_gpus(software: Path) -> bool:
@@ -126,7 +131,9 @@ def add_image(software: Path, container_module: str, env: Mapping[str, str]) -> 
     apptainer = software / "modules" / container_module / "apptainer"
     its_helpers = f"PATH={shlex.quote(str(Path(found).parent))}:$PATH"
     note = _NOTE_ON_GPUS.format(file=shlex.quote(str(software / _WITHOUT_GPUS)))
-    _write_program(apptainer, Path(found), first=f"{its_helpers}\n{note}")
+    _write_program(
+        apptainer, Path(found), first="\n".join([its_helpers, note, _BIND_CURRENT_FOLDER])
+    )
     tree = software / "tree"
     image = software / IMAGE
     _write_tree(tree, software / ENVIRONMENT / "bin")
