@@ -9,22 +9,25 @@
 # shellcheck disable=SC2086  # FLAGS holds several words
 set -e
 MODEL=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-FLAGS=${FLAGS:---max-model-len 4096}
+FLAGS=${FLAGS:---max-model-len 4096}  # for a paper, add --revision COMMIT
 IN=${IN:-tickets.csv}
 OUT=${OUT:-answers.jsonl}
 
 export HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_USE_FLASHINFER_SAMPLER=0 VLLM_USE_DEEP_GEMM=0  # those two need nvcc
 SOCKET=$(mktemp -d /tmp/vllm.XXXXXX)/api.sock  # only you can enter this folder
-vllm serve "$MODEL" $FLAGS --uds "$SOCKET" --generation-config vllm --disable-uvicorn-access-log &
+LOG=vllm-${SLURM_JOB_ID:-local}.log
+vllm serve "$MODEL" $FLAGS --uds "$SOCKET" --generation-config vllm >"$LOG" 2>&1 &
 SERVER=$!
-trap 'kill $SERVER && wait $SERVER || true; rm -rf "${SOCKET%/*}"' EXIT
+trap 'kill $SERVER 2>/dev/null && wait $SERVER || true; rm -rf "${SOCKET%/*}"' EXIT
 until curl -sf --noproxy '*' --unix-socket "$SOCKET" http://localhost/health; do
-    kill -0 $SERVER  # with set -e, this ends the job if the server has failed
+    kill -0 $SERVER 2>/dev/null || { cat "$LOG"; echo "vLLM ended while starting. Its log is above."; exit 1; }
     sleep 2
 done
 
-python3 - "$SOCKET" "$MODEL" "$IN" "$OUT" <<'PYTHON'
+python3 - "$SOCKET" "$MODEL" "$FLAGS" "$IN" "$OUT" <<'PYTHON'
 import asyncio, contextlib, csv, hashlib, json, sys
+from collections import Counter
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -34,7 +37,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 class Answer(BaseModel):
     topic: Literal["login", "queue", "software", "storage"]
-    quote: str = Field(max_length=60)
+    quote: str = Field(max_length=100)
 
 PROMPT = """Ticket: "{text}"
 
@@ -48,7 +51,7 @@ OPTIONS = {
     "extra_body": {"chat_template_kwargs": {"enable_thinking": False}},
 }
 
-socket, model, source, target = sys.argv[1:]
+socket, model, flags, source, target = sys.argv[1:]
 http = DefaultAsyncHttpxClient(transport=httpx2.AsyncHTTPTransport(uds=socket), trust_env=False)
 client = AsyncOpenAI(base_url="http://localhost/v1", api_key="unused", http_client=http, max_retries=4, timeout=1800)
 slots = asyncio.Semaphore(LIMIT)
@@ -61,7 +64,7 @@ for line in saved.read_text().splitlines():
 
 async def answer(row):
     request = {"model": model, "messages": [{"role": "user", "content": PROMPT.format(**row)}], **OPTIONS}
-    key = hashlib.sha256(json.dumps(request).encode()).hexdigest()  # so a changed request is asked again
+    key = hashlib.sha256(json.dumps([request, flags]).encode()).hexdigest()  # after a change, a row is asked again
     if key not in done:
         try:
             async with slots:
@@ -79,6 +82,10 @@ async def main():
     with open(source, encoding="utf-8-sig", newline="") as file:
         results = await asyncio.gather(*map(answer, csv.DictReader(file)))
     Path(target).write_text("".join(json.dumps(result) + "\n" for result in results))
+    record = {"model": model, "flags": flags, "vllm": version("vllm"), "prompt": PROMPT, **OPTIONS}
+    Path(target + ".record").write_text(json.dumps(record, indent=1))
+    for field in Answer.model_fields:  # one answer in nearly all rows is the sign of a bad prompt
+        print(f"The commonest for {field}:", Counter(str(result.get(field)) for result in results).most_common(4))
     print(f"{target} has {len(results)} rows, of which {sum('error' in result for result in results)} have an error.")
 
 asyncio.run(main())

@@ -77,7 +77,11 @@ def test_usual_mistakes_on_the_login_node(download, words, birch, tries, saved):
         ("-p accel", "", "Which partitions"),
         ("-p accel", "-p devel -t 60", "for ever, with the reason Partition"),
         ("--gres=gpu:1", "", "asks for no GPU"),
-        ("srun apptainer run --nv $SOFTWARE/vllm-0.32.0.sif", "vllm serve", "Which line"),
+        (
+            "srun apptainer run --nv $SOFTWARE/vllm-0.32.0.sif",
+            "vllm serve",
+            "execve.*vllm|vllm: command not found",
+        ),
         ("--nv", "", "no GPU in this container"),
         ("HF_HUB_CACHE=$WORK/models", "", "none of the variables of your earlier login"),
         ("HF_HUB_OFFLINE=1", "", "would ask the Hub"),
@@ -115,11 +119,11 @@ def test_the_checklist_leads_to_an_answer(birch, tries, saved, lesson_cell):
     checklist = checklist.replace("$BIG/vllm.sif", "$SOFTWARE/vllm-0.32.0.sif")
     checklist = checklist.replace("--max-model-len 4096", "$FLAGS")
     values = {"ACCOUNT": "b2041", "PARTITION": "devel", "FOLDER": "$WORK", "MODULE": "containers"}
-    for word, value in {**values, "MODEL": "$MODEL"}.items():
+    for word, value in {**values, "PROGRAM": "apptainer", "MODEL": "$MODEL"}.items():
         checklist = re.sub(rf"\b{word}\b", value, checklist)
-    steps = dict(re.findall(r"(?s)\[ \] (\d)\. (.*?)\n\n", checklist))
-    site_file, script = (textwrap.dedent(steps[number].partition("\n")[2]) for number in "37")
-    download = f"cat > ~/site.sh <<'END'\n{site_file}\nEND\n{steps['5'].partition('(')[0]}"
+    steps = dict(re.findall(r"(?ms)^\[ \] (\d).*?\n(.*?)\n\n", checklist))
+    site_file, download, script = (textwrap.dedent(steps[number]) for number in "368")
+    download = f"cat > ~/site.sh <<'END'\n{site_file}\nEND\n{download}"
     tries("first-day", account=birch).right((download, saved(script)), "Paris")
 
 

@@ -1,9 +1,12 @@
 """The checks of lesson 16."""
 
+import asyncio
 import re
 from pathlib import Path
 
+import httpx2
 import pytest
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from shardlab.exercises import lesson_16_my_own_code as lesson_16
 
@@ -81,3 +84,23 @@ def test_a_client_without_the_schema(script, lesson_cell, with_stand_in, tries, 
 def test_the_hints_work_with_the_real_vllm(script, site, tries, saved, monkeypatch):
     monkeypatch.setattr(lesson_16, "IDLE_S", 45)
     tries("own-job", site=site).right(saved(script), "ended by itself")
+
+
+@pytest.mark.slow
+def test_the_lessons_client_continues_after_half_a_line(lesson_cell, stand_in_server):
+    variables = {}
+    exec(lesson_cell(16, "%%writefile many.py"), variables)
+    transport = httpx2.AsyncHTTPTransport(uds=str(stand_in_server))
+    http = DefaultAsyncHttpxClient(transport=transport, trust_env=False)
+    client = AsyncOpenAI(base_url="http://a/v1", api_key="a", http_client=http)
+    file = Path("saved.jsonl")
+    file.write_text('{"b": {"text": "earlier"}}\n{"a": {"te')
+
+    async def twice():
+        records = await variables["answer_all"](client, ["a", "refuse", "b"], file, 2)
+        return records, await variables["answer_all"](client, ["a"], file, 2)
+
+    (first, refused, earlier), again = asyncio.run(twice())
+    assert [first["text"], refused["text"], earlier["text"]] == ["1 messages. a", None, "earlier"]
+    assert again == [first]
+    assert file.read_text().count("1 messages") == 1

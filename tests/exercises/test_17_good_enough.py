@@ -15,6 +15,7 @@ def test_rows_needed(tries):
     exercise.right(z**2 * 0.08 / 0.0004)
     exercise.wrong(z**2 * 0.08 / 0.02, "square of the margin")
     exercise.wrong(z**2 * 8 / 2**2, "2 points are 0.02")
+    exercise.wrong(z**2 * 0.08 / 2**2, "the margin as a fraction too")
     exercise.wrong(z**2 * 8 / 0.0004, "8% is 0.08")
     exercise.wrong(z**2 * 0.9 / 0.0004, "accuracy is not in the formula")
 
@@ -122,6 +123,10 @@ def test_kappa_of_a_table_worked_by_hand(functions):
     assert functions["kappa"](*zip(*pairs, strict=True)) == pytest.approx(0.2 / 0.5)
 
 
+def test_a_missing_answer_lowers_kappa(functions):
+    assert functions["kappa"](["y", "n", "", ""], ["y", "n", "y", "n"]) < 0.5
+
+
 def test_mcnemars_p_value_of_a_table_worked_by_hand(functions):
     labels = 20 * ["a"] + 5 * [""]
     candidate = 6 * ["b"] + 19 * ["a"]
@@ -147,9 +152,10 @@ def test_the_interval_holds_the_true_difference(rows, wins, losses, functions):
     assert np.mean([low <= wins - losses <= high for low, high in intervals]) > 0.92
 
 
-def test_the_formulas_rows_succeed_in_about_four_trials_of_five(functions):
-    rows = round(7.85 * 0.1 / 0.05**2)
-    intervals = simulated_intervals(functions, rows, 0.05, 0.05)
+@pytest.mark.parametrize("loss", [0, 0.02])
+def test_the_formulas_rows_succeed_in_about_four_trials_of_five(loss, functions):
+    rows = round(7.85 * 0.1 / (0.05 - loss) ** 2)
+    intervals = simulated_intervals(functions, rows, 0.05 - loss / 2, 0.05 + loss / 2)
     assert 0.72 < np.mean([low > -0.05 for low, _ in intervals]) < 0.86
 
 

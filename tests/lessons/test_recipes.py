@@ -35,7 +35,7 @@ EXPECTED = {
     "12": "Loading weights took",
     "13": "GPU-hours",
     "14": "P99 TPOT",
-    "15": "[ ] 9. scancel JOBID",
+    "15": "[ ] Stop:    scancel JOBID",
     "16": "has 3 rows",
     "17": "vllm serve my-model-W4A16",
 }
@@ -201,6 +201,7 @@ def test_the_recipe_that_extracts_json_continues_after_a_kill(run_recipe, monkey
     assert [row["id"] for row in rows] == ["7", "8", "9"]
     assert set(rows[0]) == {"id", "topic", "quote"}
     assert "context length" in rows[1]["error"]
+    assert json.loads(Path("answers.jsonl.record").read_text())["model"] == hub.SMALL_MODEL
 
 
 def test_the_recipe_that_quantizes_makes_a_checkpoint_for_vllm(run_recipe, root, unavailable):

@@ -38,7 +38,7 @@ def quality_and_cost(
             axes.errorbar(cost, middle, bar, fmt=marker, color=colour, capsize=4, label=name)
             points = f"{middle:+.1f} points ({low:+.1f} to {high:+.1f})"
             described.append(f"{name}: {points}, {number(cost)} GPU-hours")
-        axes.axhline(-100 * margin, color=GREY, linestyle="--", linewidth=1, label="the margin")
+        axes.axhline(-100 * margin, color=GREY, linestyle="--", linewidth=1, label="−margin")
         bottom, top = axes.get_ylim()
         axes.axhspan(bottom, -100 * margin, color=PALE, zorder=0)
         axes.set(xlabel="GPU-hours", ylabel="accuracy − the reference's, in points")

@@ -99,7 +99,8 @@ def decision_chart() -> Image:
         ),
         (
             "Is most of the latency\nthe time to first token?",
-            "That is prefill. Check the dtype. Then use\nshorter prompts, or prefix caching (lesson 05)",
+            "That is prefill. Check the dtype. Then use\n"
+            "shorter prompts, or prefix caching (lesson 05)",
         ),
         (
             "Is each step many times the floor?",

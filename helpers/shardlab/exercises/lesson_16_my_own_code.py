@@ -171,7 +171,10 @@ def judge_lab(answer: object, site: Cluster) -> str:
             f"The output is right, but the job ended as {state}; see {log}. "
             "Which command at the end of your script has a status other than 0?"
         )
+    quoted = [row for row in rows if row.get("quote")]
+    found = sum(str(row["quote"]) in _TICKETS[str(row["id"])] for row in quoted)
     return (
         f"{valid} of {len(rows)} rows have JSON by the schema, in {_OUT}. "
+        f"In {found} of them, the quote is really in the ticket. "
         f"The job then ended by itself, after {attempt.job.seconds:.0f} s."
     )

@@ -18,6 +18,7 @@ EXERCISES = {
         mistakes=[
             (_ROWS * 0.02, "The formula divides by the square of the margin."),
             (_ROWS / 100, "Write both figures as fractions: 2 points are 0.02."),
+            (_ROWS / 100**2, "Write the margin as a fraction too: 2 points are 0.02."),
             (_ROWS * 100, "Write both figures as fractions: 8% is 0.08."),
             (
                 _ROWS / 0.08 * 0.9,

@@ -35,6 +35,7 @@ EXERCISES = {
 
 LAB = "first-day"
 _MODEL_NOT_FOUND = "LocalEntryNotFound|cached files|Repo id must|Invalid repository ID"
+_REFUSED = "The practice cluster has accepted this job, but a real centre would refuse it."
 _TRUE = ("1", "on", "yes", "true")  # as huggingface_hub reads a variable
 
 
@@ -66,9 +67,9 @@ def _prepare(commands: str, account: PracticeAccount, site: Cluster) -> None:
 def _check_request(attempt: jobs.Attempt, account: Account) -> None:
     request = for_labs.request_of(attempt.job)
     if request.account != account.centre.account:
-        raise NotYet("The centre would refuse this job. Which project does its guide give you?")
+        raise NotYet(f"{_REFUSED} Which project does its guide give you?")
     if request.partition.split(",")[0] not in account.centre.partitions:
-        raise NotYet("The centre would refuse this job. Which partitions does its guide name?")
+        raise NotYet(f"{_REFUSED} Which partitions does its guide name?")
     jobs.require_gpu(attempt)
 
 

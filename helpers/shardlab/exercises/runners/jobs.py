@@ -51,8 +51,11 @@ class Attempt:
         findings = diagnosis.explain(log) if log.exists() else ()
         if findings:
             first = findings[0]
+            # An error of vLLM's is for the learner to read in the log.
+            quoted = ". " if self.record.calls() else f":\n{first.text}\n"
             return NotYet(
-                f"The job failed, and its log is {log}. The first error is in line {first.line}. "
+                f"The job failed, and its log is {log}. "
+                f"The first error is in line {first.line}{quoted}"
                 f"Likely cause: {first.cause} Which line of your script leads to that?"
             )
         if self.record.calls():
