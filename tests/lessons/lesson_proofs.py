@@ -283,7 +283,8 @@ def my_own_code(text, pictures):
     pattern = r"valid JSON (\d+), right topic (\d+), quote is in the ticket (\d+)"
     valid, right, quoted = numbers(pattern, pictures)
     assert 20 <= valid > right
-    assert 0 < quoted < valid
+    assert text.count("\nquote:  ") == min(2, valid - quoted)
+    assert quoted > valid / 2
     assert re.search(r"job_state\(job_id=4711\)\nresult: .*\nanswer: .*(?i:pending)", text)
     assert re.search(r"With our solution: [5-8] of 8 rows .* ended by itself", text)
 
