@@ -60,6 +60,7 @@ def birch(site, unavailable):
     ("download", "words"),
     [
         ("hf download $MODEL", "hf: command not found"),
+        ("export HF_HOME=$SCRATCH/huggingface", "SCRATCH: unbound variable"),
         ("module load python", "module python is unknown"),
         ("module load hub-tools; hf download $MODEL", r"home now has 2\d\d MB"),
         ("module load hub-tools", r"no weights in \$WORK"),

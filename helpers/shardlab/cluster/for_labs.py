@@ -47,7 +47,7 @@ def with_environment(site: Cluster, env: Mapping[str, str]) -> Cluster:
 
 def request_of(job: Job) -> Request:
     fields = "--Format=Account:|,Partition:|,tres-per-node:|,tres-per-job:|,tres-per-task:|"
-    (line,) = slurm.squeue(["--states=all", fields, f"--jobs={job.id}"], job.env)
+    line, *_ = slurm.squeue(["--states=all", fields, f"--jobs={job.id}"], job.env)
     account, partition, resources = line.split("|", 2)
     return Request(account, partition, has_gpu="gpu" in resources)
 

@@ -111,9 +111,12 @@ class PracticeAccount(Account):
             yield for_labs.with_environment(self._site, env)
 
     def log_in(self, commands: str, site: Cluster) -> serving.Server:
-        """Start the commands, with their output in `log`."""
+        """Start the commands, with their output in `log`.
+
+        An unset variable is an error. At Birch, $SCRATCH/x would otherwise be this machine's /x.
+        """
         pairs = [f"{name}={value}" for name, value in for_labs.environment(site).items()]
-        return serving.start(["env", "-i", *pairs, "bash", "-c", commands], log=self.log)
+        return serving.start(["env", "-i", *pairs, "bash", "-uc", commands], log=self.log)
 
     def run(self, commands: str) -> None:
         with self.connected() as site:
