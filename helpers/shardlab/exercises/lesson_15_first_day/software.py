@@ -139,7 +139,7 @@ def add_image(software: Path, container_module: str, env: Mapping[str, str]) -> 
     _write_tree(tree, software / ENVIRONMENT / "bin")
     without_mounts = {name: value for name, value in env.items() if name != "APPTAINER_MOUNT"}
     try:
-        build = [apptainer, "--quiet", "build", image, tree]
+        build: list[str | Path] = [apptainer, "--quiet", "build", image, tree]
         subprocess.run(build, env=without_mounts, capture_output=True, check=True)
         trial: list[str | Path] = ["srun", "--time=1", apptainer, "exec", image, "python", "-V"]
         subprocess.run(trial, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
