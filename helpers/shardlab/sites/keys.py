@@ -111,6 +111,14 @@ def _first_number(value: object) -> object:
     return str(value).partition(".")[0] if isinstance(value, str | float) else value
 
 
+def _lesson_number(value: object) -> str:
+    """7, "07" and "07_several_nodes.ipynb" all mean lesson 07."""
+    found = re.fullmatch(r"(\d\d?)(_[\w.]+)?", str(value).strip(), re.ASCII)
+    if found is None:
+        raise ValueError(f"cannot have {value!r}. Give the lessons' numbers, as in [0, 1, 5, 7].")
+    return found[1].zfill(2)
+
+
 def _one_as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -127,6 +135,7 @@ _SbatchOption = Annotated[
     StrictStr, _matching(rf"--[a-z]{_SBATCH_WORD}", ", and write options as --name=value")
 ]
 _SbatchOptions = Annotated[tuple[_SbatchOption, ...], BeforeValidator(_one_as_list)]
+_Lesson = Annotated[str, BeforeValidator(_lesson_number)]
 _Host = Annotated[_Text, _matching(r"(\w[\w.-]*)?", ", and give only the host's name")]
 
 
@@ -183,6 +192,12 @@ class Site:
     login: _Host = ""
     ssh_port: Annotated[_Number, _between(1, _LARGEST_PORT)] = 22
     node_ssh_port: Annotated[_Number, _between(0, _LARGEST_PORT)] = 22
+
+    lessons: Annotated[tuple[_Lesson, ...], BeforeValidator(_one_as_list)] = ()
+    submit: StrictBool = False
+    progress: _Path = ""
+    title: _Text = ""
+    logo: _Path = ""
 
     @property
     def sbatch_options(self) -> list[str]:
