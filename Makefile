@@ -64,7 +64,8 @@ lint: dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/shellcheck .ci/run slurm/*.sbatch slurm/*.sh slurm/practice/*.sh slurm/parts/*.sh slurm/parts/outlines/*
+	$(BIN)/shellcheck .ci/run slurm/*.sbatch slurm/*.sh slurm/practice/*.sh slurm/practice/loopback/*.sh \
+		slurm/parts/*.sh slurm/parts/outlines/*
 
 test-quick: lint
 	$(PYTEST) -m "not slow and not full"

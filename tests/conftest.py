@@ -121,6 +121,16 @@ def stand_in_env():
     return {"PATH": f"{ROOT / 'tests/cluster/stand_in'}{os.pathsep}{os.environ['PATH']}"}
 
 
+@pytest.fixture(scope="session")
+def forbidden_namespaces(tmp_path_factory):
+    """A folder for the start of PATH. Its `unshare` fails as where namespaces are forbidden."""
+    unshare = tmp_path_factory.mktemp("forbidden") / "unshare"
+    error = "unshare: unshare failed: Operation not permitted"
+    unshare.write_text(f"#!/bin/sh\necho '{error}' >&2; exit 1")
+    unshare.chmod(0o755)
+    return unshare.parent
+
+
 def write_config(model, folder):
     """Write a built-in model's config.json, with the keys that vLLM needs as well."""
     from shardlab.models import built_in

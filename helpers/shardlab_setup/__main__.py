@@ -101,6 +101,7 @@ def install(*extras: str) -> None:
         system.check_compiler()
     if name != target.NO_VLLM:
         system.ensure_slurm()
+        system.ensure_nss_wrapper()
         system.ensure_ssh()
     _fetch_models(environment, on_gpu)
     announce("Ready.")

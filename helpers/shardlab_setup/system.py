@@ -21,11 +21,14 @@ PRACTICE = {
 }
 SSH = {"sshd": "openssh-server", "ssh": "openssh-client"}
 UNPACKED_SSHD = TOOLS / "ssh/usr/sbin/sshd"
+OWN_SLURM = TOOLS / "slurm"  # what someone who is not root has unpacked or built
+_WITHOUT_ROOT = 'Without root, see "Slurm and SSH for the later lessons" in docs/setup.md.'
 
 
 def _missing(programs: dict[str, str]) -> list[str]:
     """The packages whose program is not installed."""
-    path = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+    own = [str(OWN_SLURM / folder) for folder in ("bin", "sbin", "usr/bin", "usr/sbin")]
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin", *own])
     packages = []
     for program, package in programs.items():
         if not shutil.which(program, path=path):
@@ -65,7 +68,7 @@ def ensure_slurm() -> None:
         return
     if "slurm-client" not in missing and "slurmctld" in missing:
         # This is a cluster's own client. Debian's packages could replace it, so never offer them.
-        advice = "Set SUBMIT = True there to use your real cluster."
+        advice = f"Set SUBMIT = True there to use your real cluster. {_WITHOUT_ROOT}"
     elif _may_use_apt() and _apt(missing):
         return
     elif shutil.which("apt-get"):
@@ -75,6 +78,15 @@ def ensure_slurm() -> None:
     else:
         advice = f"To get the cluster, install your system's packages for: {' '.join(missing)}"
     announce(f"The lessons will use local processes in place of the practice cluster. {advice}")
+
+
+def ensure_nss_wrapper() -> None:
+    """Where namespaces are forbidden, the practice cluster needs this library.
+
+    Whether a class's nodes forbid them is not known here, so `shardlab doctor` says that.
+    """
+    if _may_use_apt() and not any(Path("/usr/lib").glob("*/libnss_wrapper.so")):
+        _apt(["libnss-wrapper"])
 
 
 def check_compiler() -> None:

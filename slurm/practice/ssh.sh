@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Part of cluster.sh: SSH with keys of its own, and a pretend laptop that can reach the login node and nothing else.
+# Part of namespaces.sh: SSH with keys of its own, and a pretend laptop that can reach the login node and nothing else.
 mkdir "$dir/laptop"
 for key in host_key laptop/key; do ssh-keygen -q -t ed25519 -N '' -f "$dir/$key"; done
 cat >"$dir/sshd_config" <<TEXT

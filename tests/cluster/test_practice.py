@@ -79,13 +79,3 @@ def test_the_cluster_ends_with_a_killed_kernel(env, eventually):
         assert (folder / "slurm.conf").exists()
         kernel.kill()
     eventually(lambda: not folder.exists())
-
-
-def test_forbidden_namespaces_are_explained(env, tmp_path, monkeypatch):
-    (tmp_path / "unshare").write_text(
-        "#!/bin/sh\necho 'unshare: unshare failed: Operation not permitted' >&2; exit 1"
-    )
-    (tmp_path / "unshare").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    with pytest.raises(ShardlabError, match="forbids new namespaces"):
-        start(os.getpid())

@@ -81,8 +81,12 @@ def tries():
 
 
 @pytest.fixture(scope="module")
-def site(settings, unavailable, vllm_installed):
-    connection = cluster.connect(settings)
+def site(request, settings, unavailable, vllm_installed, forbidden_namespaces):
+    """The practice cluster. A test can ask for the other kind with the parameter "loopback"."""
+    with pytest.MonkeyPatch.context() as patch:
+        if getattr(request, "param", "") == "loopback":
+            patch.setenv("PATH", str(forbidden_namespaces), prepend=os.pathsep)
+        connection = cluster.connect(settings)
     if connection.kind != "practice":
         unavailable("the practice cluster cannot start here")
     yield connection

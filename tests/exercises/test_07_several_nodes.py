@@ -18,6 +18,8 @@ def test_gpu_hours(tries):
 
 # The lab.
 
+on_both_kinds = pytest.mark.parametrize("site", ["namespaces", "loopback"], indirect=True)
+
 # Another way than that of slurm/short.sbatch: one srun for each node, and no quoted script.
 WITH_A_LOOP = """#!/bin/bash
 #SBATCH -N 2 --gres=gpu:1
@@ -33,6 +35,9 @@ wait
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "site", ["namespaces", pytest.param("loopback", marks=pytest.mark.full)], indirect=True
+)
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
@@ -50,9 +55,9 @@ wait
         ('--nnodes "$SLURM_NNODES"', "", "not told that there are two nodes"),
         ("export HEAD=", "HEAD=", "is that variable exported"),
         ('--master-addr "$HEAD"', "--master-addr $(hostname)", "its own node"),
-        ("export VLLM_HOST_IP", "unused", "cannot guess their addresses"),
-        ('--master-addr "$HEAD"', "--master-addr $VLLM_HOST_IP", "10.77.0.12, which is its own"),
-        ("    vllm serve", "    VLLM_HOST_IP=$HEAD vllm serve", "Both nodes have 10.77.0.11"),
+        ("export VLLM_HOST_IP", "unused", "cannot guess its own address"),
+        ('--master-addr "$HEAD"', "--master-addr $VLLM_HOST_IP", r"\.12, which is its own"),
+        ("    vllm serve", "    VLLM_HOST_IP=$HEAD vllm serve", r"Both nodes have \S+\.11 "),
         ("    vllm serve", "    VLLM_HOST_IP=127.0.1.1 vllm serve", "no other node can reach"),
         (" $FLAGS $role", " $role", r"Is \$FLAGS"),
         ('--pipeline-parallel-size "$SLURM_NNODES"', "", "TP 1 x PP 1"),
@@ -70,6 +75,7 @@ def test_usual_mistakes_on_two_nodes(old, new, words, with_stand_in, tries, root
 
 
 @pytest.mark.slow
+@on_both_kinds
 def test_the_hints_complete_the_labs_script(with_stand_in, tries, root, saved):
     cells = nbformat.read(root / "notebooks/07_several_nodes.ipynb", 4).cells
     lesson = "\n\n\n".join(cell.source for cell in cells)
@@ -89,6 +95,7 @@ def test_the_hints_complete_the_labs_script(with_stand_in, tries, root, saved):
 
 
 @pytest.mark.slow
+@on_both_kinds
 def test_a_script_that_does_not_wait_is_told_so(with_stand_in, tries, saved):
     lab = tries("two-nodes", site=with_stand_in)
     lab.not_tried(...)
@@ -111,6 +118,7 @@ def test_flags_are_read_as_vllm_reads_them(with_stand_in, tries, saved):
 
 
 @pytest.mark.full
+@on_both_kinds
 def test_another_right_script_with_the_real_vllm(site, tries, saved):
     tries("two-nodes", site=site).right(saved(WITH_A_LOOP), "node1 and node2.*Paris")
 

@@ -27,6 +27,14 @@ def test_which_vllm(tries):
     exercise.wrong("d", "never the driver")
 
 
+@pytest.mark.parametrize("place", ["/tmp/my course/.venv/bin", "/opt/a.b[1]/bin"])
+def test_a_login_lacks_only_the_courses_programs(place, tmp_path):
+    software.install(tmp_path, Path(place, "vllm"), "python")
+    env = {"PATH": f"/tmp/cluster/bin:{place}:/usr/bin:/bin", "BASH_ENV": str(tmp_path / "profile")}
+    path = subprocess.check_output(["bash", "-uc", "echo $PATH"], env=env, stdin=subprocess.DEVNULL)
+    assert path == b"/tmp/cluster/bin:/usr/bin:/bin\n"
+
+
 # The lab.
 
 DOWNLOAD = "module load hub-tools\nexport HF_HUB_CACHE=$WORK/models\nhf download $MODEL"

@@ -24,7 +24,7 @@ def run(
         detached.start(private_tmp)
     cluster = detached.find()
     if cluster:
-        print(f"The practice cluster is up.\n{detached.instructions(cluster)}")
+        print(detached.instructions(cluster))
     else:
         print("No practice cluster is running. Start one with: shardlab practice start")
 

@@ -1,7 +1,7 @@
 """Jobs on a Slurm cluster. `connect` gives a lesson the cluster that its jobs go to.
 
-That is the practice cluster, unless the lesson asks for the real one. Where there is no Slurm,
-local processes take the place of the jobs.
+That is the practice cluster, unless the lesson asks for the real one. Where Slurm's programs
+are missing, local processes take the place of the jobs.
 """
 
 import os
@@ -16,7 +16,7 @@ from shardlab.cluster.job import Job, end_with_this_process, limit_polling
 from shardlab.cluster.lesson_site import LessonSite
 from shardlab.cluster.local_jobs import NODES, LocalServer
 from shardlab.cluster.practice import Practice
-from shardlab.cluster.practice.commands import SLURM_COMMANDS
+from shardlab.cluster.practice.programs import SLURM_COMMANDS
 from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
 from shardlab.lesson import needs_vllm
@@ -210,10 +210,9 @@ def _practice_or_local(settings: Settings) -> Cluster:
         return Cluster("local", engine.model, engine.flags, local_env)
     env = started.environment(slurm.clean_environment(local_env))
     env["OMP_NUM_THREADS"] = local_env["OMP_NUM_THREADS"]  # its nodes share this machine's cores
-    print(
-        "The practice cluster is up: real Slurm, two nodes, all on this machine. "
-        "It costs no allocation."
-    )
+    print(f"{practice.IS_UP}: real Slurm, two nodes, all on this machine. It costs no allocation.")
+    if started.on_loopback:
+        print(practice.ON_LOOPBACK)
     return Cluster("practice", engine.model, engine.flags, env, started)
 
 

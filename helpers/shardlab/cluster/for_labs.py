@@ -40,6 +40,12 @@ def practice_folder(site: Cluster) -> Path | None:
     return site._practice.folder if site._practice else None
 
 
+def is_loopback(site: Cluster, address: str) -> bool:
+    """Whether this address would lead each node to itself."""
+    of_nodes = site._practice.node_addresses if site._practice else []
+    return address.startswith(("localhost", "127.")) and address not in of_nodes
+
+
 def with_environment(site: Cluster, env: Mapping[str, str]) -> Cluster:
     """The same cluster, for a user who has only these variables."""
     return Cluster(site.kind, site.model, site.flags, env)

@@ -1,7 +1,7 @@
 """The checks of lesson 07: How do I use several nodes?"""
 
 from shardlab import models
-from shardlab.cluster import Cluster
+from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.runners import jobs
 from shardlab.exercises.runners.vllm_calls import Call
@@ -31,7 +31,6 @@ EXERCISES = {
 
 LAB = "two-nodes"
 NODES = 2
-_LOOPBACK = ("localhost", "127.")  # how such an address starts
 
 
 def _check_tasks(calls: list[Call]) -> None:
@@ -78,11 +77,11 @@ def _check_roles(head: Call, worker: Call) -> None:
         raise NotYet("Rank 1 would serve an API of its own. Which flag tells it only to compute?")
 
 
-def _check_meeting(head: Call, worker: Call) -> None:
+def _check_meeting(head: Call, worker: Call, site: Cluster) -> None:
     if {call.count("--nnodes") for call in (head, worker)} != {NODES}:
         raise NotYet("vLLM was not told that there are two nodes. Which flag tells it?")
     of_head, of_worker = head.value("--master-addr"), worker.value("--master-addr")
-    if not of_head or not of_worker or of_worker.startswith(_LOOPBACK):
+    if not of_head or not of_worker or for_labs.is_loopback(site, of_worker):
         raise NotYet(
             "Rank 1 would look for rank 0 on its own node. "
             "Does --master-addr get the first node's address, and is that variable exported?"
@@ -97,7 +96,7 @@ def _check_meeting(head: Call, worker: Call) -> None:
 
 def _check_addresses(head: Call, worker: Call, site: Cluster) -> None:
     for call in (head, worker):
-        if call.host_ip.startswith(_LOOPBACK):
+        if for_labs.is_loopback(site, call.host_ip):
             raise NotYet(
                 f"{call.node} has {call.host_ip} as its VLLM_HOST_IP, and no other node can reach "
                 "that address. How does roles.sbatch find a node's address?"
@@ -107,11 +106,11 @@ def _check_addresses(head: Call, worker: Call, site: Cluster) -> None:
             f"Both nodes have {head.host_ip} as their VLLM_HOST_IP. "
             "Where must your script set that variable, so that each node gets its own address?"
         )
-    # With a route to the internet, vLLM finds an address itself. The practice nodes have none.
+    # With a route to the internet, vLLM finds an address itself. Many nodes have none.
     if site.kind == "practice" and not (head.host_ip and worker.host_ip):
         raise NotYet(
-            "These nodes have no internet, so vLLM cannot guess their addresses, and it would "
-            "hang. Is VLLM_HOST_IP exported on each node?"
+            "On a node without internet, vLLM cannot guess its own address, and it would hang. "
+            "Is VLLM_HOST_IP exported on each node?"
         )
 
 
@@ -143,7 +142,7 @@ def judge_lab(answer: object, site: Cluster) -> str:
         _check_tasks(calls)
         head, worker = sorted(calls, key=_rank)
         _check_roles(head, worker)
-        _check_meeting(head, worker)
+        _check_meeting(head, worker, site)
         _check_addresses(head, worker, site)
         for call in calls:
             _check_model(call, site)

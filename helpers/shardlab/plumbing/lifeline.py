@@ -8,6 +8,7 @@ With owner 0, the command has no owner. FOLDER, unless it is empty text, is remo
 
 import contextlib
 import ctypes
+import os
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,14 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def _collect_orphans(child_pid: int) -> None:
+    """Until then, an orphan that has ended stays a zombie, and Slurm waits for it to go."""
+    if sys.platform == "linux":
+        only_look = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        while (ended := os.waitid(os.P_ALL, 0, only_look)) and ended.si_pid != child_pid:
+            os.waitpid(ended.si_pid, 0)
+
+
 def _signal_descendants(number: signal.Signals, wait_s: float) -> None:
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
@@ -60,6 +69,7 @@ def main(owner_pid: str, folder: str, *words: str) -> int:
         owner = psutil.Process(int(owner_pid) or None)  # None is this process, which stays alive
         child = subprocess.Popen(words)
         while child.poll() is None and alive(owner):
+            _collect_orphans(child.pid)
             if stop_requested.wait(_POLL_S):
                 break
         return 1 if child.returncode is None else child.returncode

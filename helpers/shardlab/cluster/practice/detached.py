@@ -65,7 +65,9 @@ def instructions(cluster: Practice) -> str:
     script = str(COURSE / "slurm/serve.sbatch")
     flags = engine_options.cpu_options().flags()
     submit = shlex.join(["sbatch", "--nodes=2", script, SMALL_MODEL, *flags])
+    kind = f" {practice.ON_LOOPBACK}" if cluster.on_loopback else ""
     return f"""\
+{practice.IS_UP}.{kind}
 Use it from this shell:
   export PATH="{cluster.commands}:$PATH"
 Serve a model across its two nodes:

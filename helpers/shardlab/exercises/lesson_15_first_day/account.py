@@ -100,10 +100,7 @@ class PracticeAccount(Account):
 
     @contextmanager
     def connected(self) -> Iterator[Cluster]:
-        """The cluster with this user's variables, while a Hub answers on the login node.
-
-        The Hub is on loopback, and each compute node has a loopback of its own.
-        """
+        """The cluster with this user's variables, while a Hub answers on the login node."""
         for_labs.check_open(self._site)
         model = self._site.model
         with practice_hub.running(model, hub.fetch(model)) as practice:

@@ -17,7 +17,10 @@ from shardlab.plumbing.paths import COURSE
 
 # Every shell at the centre reads this first, as it reads Lmod's file at a real one.
 _PROFILE = """\
-PATH=${{PATH//{hidden}:/}}  # the practice cluster gives every job its vLLM, and a centre does not
+# The practice cluster gives every job its vLLM, and a centre does not.
+PATH=$(tr : '\\n' <<<"$PATH" | grep -vxF {hidden} | paste -sd:)
+# The Hub listens only on the login node's address, so a compute node does not reach it.
+if [[ -n ${{SLURMD_NODENAME:-}} ]]; then HF_ENDPOINT=${{HF_ENDPOINT/127.0.0.1/$SLURMD_NODENAME}}; fi
 
 module() {{
     local name

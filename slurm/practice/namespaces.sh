@@ -9,23 +9,12 @@ if [[ $$ -ne 1 ]]; then
 fi
 dir=$1
 if [[ ${2:-} == private-tmp ]]; then mkdir "$dir/tmp"; fi
-export SLURM_CONF=$dir/slurm.conf
 trap 'exit 0' TERM INT
 trap 'sleep 1' EXIT  # running jobs were told to end too; let them remove their folders
 
-mkdir -p "$dir"/{state,spool/node1,spool/node2,dev}
-sed "s|@DIR@|$dir|g; s|@USER@|$(id -u)|" "$(dirname "$0")/slurm.conf" >"$SLURM_CONF"
-# Job ids follow the clock, so that a log left by an earlier cluster is not taken for a new job's.
-echo "FirstJobId=$(($(date +%s) % 10000000 + 1))" >>"$SLURM_CONF"
-# Left to detect control groups, slurmd asks the machine's systemd for one. Before 24.05 they cannot be switched off,
-# but the v1 plug-in does nothing unless a job is to be confined.
-slurm_year=$(slurmd -V | awk -F '[ .]' '{print $2}')
-cgroups=cgroup/v1
-if ((slurm_year >= 24)); then cgroups=disabled; fi
-echo "CgroupPlugin=$cgroups" >"$dir/cgroup.conf"
-for gpu in 0 1 2 3; do ln -s /dev/null "$dir/dev/gpu$gpu"; done
-echo "Name=gpu File=$dir/dev/gpu[0-3]" >"$dir/gres.conf"
-printf '%s\n' "127.0.0.1 localhost" "10.77.0.1 login" "10.77.0.11 node1" "10.77.0.12 node2" >"$dir/hosts"
+# shellcheck source=slurm/practice/slurm.sh
+source "$(dirname "$0")/slurm.sh"
+write_configuration "$dir" 10.77.0.1 10.77.0 6817
 mount --bind "$dir/hosts" /etc/hosts
 if [[ -d /run/nscd ]]; then mount -t tmpfs tmpfs /run/nscd; fi  # it would answer with the real machine's hosts
 
@@ -44,11 +33,7 @@ if command -v sshd >/dev/null && command -v ssh >/dev/null; then
     source "$(dirname "$0")/ssh.sh"
 fi
 
-(umask 077 && head -c 128 /dev/urandom >"$dir/munge.key")
-munged --foreground --force --key-file="$dir/munge.key" --socket="$dir/munge.sock" \
-    --pid-file="$dir/munge.pid" --seed-file="$dir/munge.seed" &
-until [[ -S $dir/munge.sock ]]; do kill -0 $!; sleep 0.05; done
-slurmctld -D &
+start_controller "$dir"
 
 run_with_private_tmp() {  # FOLDER COMMAND...: runs in a mount namespace of its own
     set -e
