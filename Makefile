@@ -8,7 +8,7 @@
 # make outputs     run the lessons and store their outputs in notebooks/ (LESSONS="03 04" for some)
 # make bench       measure speed and memory, in over an hour on two cores (BENCH="batch" for one)
 #                  BENCH=gpu records the lessons' GPU figures on this machine's GPU
-# make site        build the reference site and the slides, in site/
+# make site        build the reference site and the slides, in site/ (SITE=class.toml for a class's own)
 # make pins        choose new versions for every package
 #
 # lab and setup install only what a class needs. The other targets add their own tools.
@@ -97,8 +97,10 @@ gpu-wheels:
 outputs: dev-tools
 	$(BIN)/python -m shardlab_dev.outputs $(LESSONS)
 
+# Many clusters set a variable SITE, so only one from make's command line counts.
+site: export CLASS_SITE = $(if $(filter command line,$(origin SITE)),$(value SITE))
 site: site-tools
-	$(BIN)/python -m shardlab_dev.site
+	$(BIN)/python -m shardlab_dev.site --site="$$CLASS_SITE"
 
 bench: dev-tools
 	for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -4,13 +4,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shardlab.teaching import course_copy
+from shardlab.teaching import selection
 from shardlab_dev import running
 
 
 def main(numbers: list[str]) -> int:
     print("| Lesson | Seconds | Peak GiB |\n|---|---|---|")
-    for lesson in course_copy.lessons(numbers):
+    for lesson in selection.lessons(numbers):
         with tempfile.TemporaryDirectory() as folder:
             run = running.run(lesson, Path(folder), measure=True)
         if not run.passed:

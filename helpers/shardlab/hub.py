@@ -67,14 +67,9 @@ def larger_model(site: str | None = None) -> str:
     return os.environ.get("SHARDLAB_MODEL") or sites.chosen(site).lesson_model or GPU_MODEL
 
 
-def needed(on_gpu: bool, site: str | None = None) -> list[str]:
+def needed(on_gpu: bool) -> list[str]:
     """The models that set-up fetches. On a CPU, lessons use a larger one only if told to."""
     names = [SMALL_MODEL, VISION_MODEL]
     if on_gpu or os.environ.get("SHARDLAB_MODEL"):
-        names.append(larger_model(site))
+        names.append(larger_model())
     return list(dict.fromkeys(names))
-
-
-def for_a_class(site: str | None = None) -> list[str]:
-    """Every model that any lesson loads, since a class's nodes may have no network."""
-    return [*needed(on_gpu=True, site=site), EXPERT_MODEL, SPLIT_MODEL, COMPARED_MODEL]

@@ -41,7 +41,20 @@ def start(fetch: bool = True) -> Settings:
     print(f"{settings.model} on {settings.device}, in {settings.dtype}")
     for reason in settings.reasons:
         print(f"  {reason}")
+    if os.environ.get("SHARDLAB_SITE"):
+        _say_what_the_instructor_sees()
     return settings
+
+
+def _say_what_the_instructor_sees() -> None:
+    from shardlab.sites import progress_folder  # slow to import
+
+    folder = progress_folder.of_this_kernel()
+    if folder:
+        print(
+            f"  Your instructor sees the name, time and outcome of each check, in {folder}.\n"
+            "  Your code and your text are not recorded, and other learners see nothing."
+        )
 
 
 def needs_vllm(engine: Engine | None, *, model: str = "", dtype: str = "") -> Engine:

@@ -11,7 +11,7 @@ from typing import Any
 import nbformat
 
 from shardlab.plumbing.paths import COURSE
-from shardlab.teaching import course_copy
+from shardlab.teaching import selection
 from shardlab_dev import running
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -90,7 +90,7 @@ def store(executed: Path, lesson: Path) -> None:
 
 def main(numbers: list[str]) -> int:
     exit_status = 0
-    for lesson in course_copy.lessons(numbers):
+    for lesson in selection.lessons(numbers):
         with tempfile.TemporaryDirectory() as folder:
             run = running.run(lesson, Path(folder), {"CUDA_VISIBLE_DEVICES": ""}, measure=True)
             if run.passed:

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from shardlab.plumbing.units import GIB
-from shardlab.teaching import course_copy
+from shardlab.teaching import course_copy, selection
 
-LESSONS = course_copy.lessons()
+LESSONS = selection.lessons()
 MARK = "SHARDLAB_RUN"  # a variable that every process of one run inherits
 CELL_TIMEOUT_S = 900
 SAMPLE_INTERVAL_S = 1

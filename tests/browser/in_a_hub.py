@@ -1,84 +1,31 @@
 """Started by test_hub.py. Every mount and user made here exists only inside its namespaces."""
 
 import functools
-import os
 import secrets
-import stat
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import nbformat
+import other_users
 import psutil
 import pytest
+from other_users import CLASS, sh
 from playwright.sync_api import expect
 
 from shardlab import serving
 
 USERS = {"learner1": 61001, "learner2": 61002}
 ADDRESS = "http://127.0.0.1:8000/teaching"
-CLASS = Path("/srv")
-
-
-def sh(*command, **options):
-    words = [str(word) for word in command]
-    return subprocess.run(words, check=True, capture_output=True, text=True, **options).stdout
-
-
-def cover_with_empty_folder(folder):
-    sh("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
-
-
-def make_readable_for_all(folders):
-    """Mount the folders read-only, and cover any parent that others cannot enter, such as /root."""
-    second_mounts = {}
-    closed_parents = set()
-    for folder in folders:
-        second_mounts[folder] = tempfile.mkdtemp(dir=CLASS)
-        sh("mount", "--bind", "-o", "ro", folder, second_mounts[folder])
-        for parent in folder.parents:
-            if not parent.stat().st_mode & stat.S_IXOTH:
-                closed_parents.add(parent)
-    for parent in sorted(closed_parents):
-        if parent.exists():  # it is gone if its own parent has just been covered
-            cover_with_empty_folder(parent)
-    for folder, second_mount in second_mounts.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        sh("mount", "--bind", "-o", "ro", second_mount, folder)
-
-
-def add_users():
-    users = Path("/etc/passwd").read_text()
-    groups = Path("/etc/group").read_text()
-    for name, uid in USERS.items():
-        users += f"{name}:x:{uid}:{uid}::{CLASS / name}:/bin/bash\n"
-        groups += f"{name}:x:{uid}:\n"
-    (CLASS / "passwd").write_text(users)
-    (CLASS / "group").write_text(groups)
-    for file in ("passwd", "group"):
-        sh("mount", "--bind", CLASS / file, f"/etc/{file}")
 
 
 @pytest.fixture
 def machine(root):
     """Two users, an install that they can only read, and a folder of models."""
-    assert list(psutil.net_if_addrs()) == ["lo"], "run this through test_hub.py"
-    sh("ip", "link", "set", "lo", "up")
-    cover_with_empty_folder(CLASS)
-    cover_with_empty_folder("/usr/local/share")
-    (CLASS / "models").mkdir()
-    sh("mount", "--bind", os.environ["STAGED_MODELS"], CLASS / "models")
-    (CLASS / "scratch").mkdir()
-    (CLASS / "scratch").chmod(0o1777)
-    make_readable_for_all([root, Path(sys.base_prefix).resolve()])
-    add_users()
+    other_users.set_up(root, USERS)
+    other_users.cover_with_empty_folder("/usr/local/share")
 
     (CLASS / "class.toml").write_text('models = "/srv/models"\nscratch = "/srv/scratch"\n')
     sh("shardlab", "kernel", "--site", CLASS / "class.toml", "--prefix", "/usr/local")
     for name, uid in USERS.items():
-        (CLASS / name).mkdir(mode=0o700)
-        os.chown(CLASS / name, uid, uid)
         sh("shardlab", "lessons", CLASS / name, user=uid, group=uid, extra_groups=[])
 
 

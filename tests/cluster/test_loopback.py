@@ -94,7 +94,7 @@ def test_a_failed_job_ends_and_leaves_its_nodes_usable(start):
     assert "NOT ENDING" not in next(Path().glob("slurm-*.out")).read_text()
 
 
-def test_slurm_listens_only_on_loopback_whatever_the_machines_name(start, eventually):
+def test_slurm_listens_only_on_loopback(start, eventually):
     started = start()
     call(started, "sbatch", "--nodes=2", "--wrap=srun sh -c 'touch begun; sleep 600'")
     eventually(Path("begun").exists)

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from shardlab.cli import main
-from shardlab.teaching import course_copy
+from shardlab.teaching import course_copy, selection
 from shardlab_dev.running import LESSONS
 
 SEVEN = "notebooks/07_several_nodes.ipynb"
@@ -138,6 +138,7 @@ def test_a_later_release_never_replaces_work_in_an_earlier_new_version(
     for name in (SEVEN, ONE):
         edit(later / name, "# a later release")
     monkeypatch.setattr(course_copy, "COURSE", later)
+    monkeypatch.setattr(selection, "COURSE", later)
 
     printed = lessons(old_copy, capsys, "--update")
     assert "work in the new version" in (old_copy / NEW_SEVEN).read_text()

@@ -114,10 +114,9 @@ def test_every_page_is_in_the_menu_and_fits_a_phone(root, site, page):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((site / "index.html").as_uri())
     captions = page.locator(".sidebar-tree .caption").all_text_contents()
-    assert [caption.startswith("The course") for caption in captions[:4]] == [True] * 2 + [
-        False
-    ] * 2
-    assert captions[4:] == ["In a hurry", "Teach", "Manual"]
+    parts = [caption.startswith("The course") for caption in captions[:5]]
+    assert parts == [True, True, False, False, False]
+    assert captions[5:] == ["In a hurry", "Teach", "Manual"]
     manual = page.locator(".sidebar-tree > ul").last
     assert manual.locator('a[href*="notebooks/"]').count() == 0  # each lesson is in a part
     menu = page.locator(".sidebar-tree a").evaluate_all(

@@ -17,10 +17,19 @@ def run(
         REPEATED,
     ] = (),
     *,
-    timeout: Annotated[float, "for all checks", "SECONDS"] = 5,
+    site: Annotated[str | None, "check what a learner of this site file's class will meet"] = None,
+    timeout: Annotated[
+        float | None, "for all checks (default: 5, or 120 with --site)", "SECONDS"
+    ] = None,
     json: shared.Json = False,
 ) -> None:
     from shardlab import doctor
 
-    report = doctor.examine(models, timeout)
+    if site:
+        from shardlab.teaching import classroom, readiness
+
+        timeout_s = readiness.TIMEOUT_S if timeout is None else timeout
+        report = readiness.examine_class_and_machine(classroom.load(site), models, timeout_s)
+    else:
+        report = doctor.examine(models) if timeout is None else doctor.examine(models, timeout)
     print(dumps(asdict(report), indent=2) if json else report)

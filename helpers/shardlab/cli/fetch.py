@@ -21,7 +21,7 @@ def run(
     into: Annotated[
         str | None, "a folder that a class can read, in place of your own cache", "DIR"
     ] = None,
-    site: Annotated[str | None, "take that folder and the larger model from a site file"] = None,
+    site: Annotated[str | None, "a class's site file: stage what its lessons need"] = None,
 ) -> None:
     if revision is not None and len(models) != 1:
         raise InputError(
@@ -43,14 +43,19 @@ def _fetch_for_oneself(models: Sequence[str], for_gpu: bool, revision: str | Non
 def _fetch_for_a_class(
     models: Sequence[str], into: str | None, site: str | None, revision: str | None
 ) -> None:
-    from shardlab import hub
-    from shardlab.teaching import classroom, staging
+    from shardlab.sites import progress_folder
+    from shardlab.teaching import classroom, progress, selection, staging
 
-    shared_folder = classroom.load(site, models=into).models
+    this_class = classroom.load(site, models=into)
+    lines_folder = progress_folder.of(this_class.site)
+    if lines_folder:
+        progress.prepare(lines_folder)
+        print(f"The class's progress goes to {lines_folder}")
+    shared_folder = this_class.models
     if shared_folder is None:
         raise InputError(
             'The site file names no shared folder. Add models = "DIR" to it, or give --into.'
         )
-    for model in models or hub.for_a_class(site):
+    for model in models or selection.models(this_class.edition.lessons, site):
         print(f"{model} is in {staging.stage(model, shared_folder, revision)}")
     warn_if_learners_cannot_read(shared_folder)

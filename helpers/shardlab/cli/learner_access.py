@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 def warn_if_learners_cannot_read(path: Path) -> None:
-    from shardlab.teaching import staging
+    from shardlab.teaching import access
 
-    warning = staging.access_warning(path)
-    if warning:
-        print(f"Note: {warning}", file=sys.stderr)
+    obstacle = access.worst(access.on_the_way_to(path))
+    if obstacle:
+        print(f"Note: {obstacle} Check that your learners can read {path}.", file=sys.stderr)

@@ -1,5 +1,7 @@
 """`shardlab lessons`."""
 
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,25 +11,44 @@ from shardlab.plumbing.paths import typed_folder
 
 if TYPE_CHECKING:
     from shardlab.teaching import course_copy
+    from shardlab.teaching.edition import Edition
 
 
 def run(
-    folder: Annotated[Path, "the folder of your copy", "DIR"],
+    folder: Annotated[Path | None, "the folder of your copy", "DIR"] = None,
     *,
-    status: Annotated[bool, "only show which labs are solved in this copy"] = False,
+    site: Annotated[
+        str | None, "a class's site file, for its lessons and values (default: the copy's)"
+    ] = None,
+    status: Annotated[
+        bool, "only show which labs are solved: in this copy, or without DIR, in the class"
+    ] = False,
     update: Annotated[
         bool, "replace the files that you have not changed; put new versions beside the others"
     ] = False,
 ) -> None:
-    from shardlab.teaching import course_copy
+    from shardlab.teaching import course_copy, selection
 
     if status and update:
         raise InputError("--status only shows, and --update changes the copy. Give one of them.")
+    if status and site:
+        if folder:
+            raise InputError("--status shows one copy with DIR, or a class with --site. Give one.")
+        _print_class(site)
+        return
+    if folder is None:
+        raise InputError(
+            "Name the folder of your copy, as in: shardlab lessons ~/shardlab-course. "
+            "For a class, run: shardlab lessons --status --site FILE"
+        )
     destination = typed_folder(folder)
     if status:
         _print_status(destination)
         return
-    copy = course_copy.Copy(destination)
+    edition = _edition(site, destination)
+    for note in selection.notes_on_prerequisites(edition.lessons):
+        print(f"Note: {note}", file=sys.stderr)
+    copy = course_copy.Copy(destination, edition)
     written, left = copy.add_missing()
     if update:
         print(f"The course is in {folder}: {len(written)} files added.")
@@ -44,6 +65,40 @@ def run(
             "without losing your changes, run: "
             f"shardlab lessons {shell.quoted(str(folder))} --update"
         )
+
+
+def _edition(site: str | None, folder: Path) -> "Edition":
+    from shardlab.teaching import classroom, course_copy
+    from shardlab.teaching.edition import Edition
+
+    if site:
+        return classroom.load(site).edition
+    remembered = course_copy.site_of(folder)
+    if not remembered:
+        return Edition()
+    try:
+        return classroom.load(remembered).edition
+    except InputError as error:
+        raise InputError(
+            f"This copy was made for a class, whose site file fails now. {error}\n"
+            "For the whole course without a site's values, add: --site generic"
+        ) from error
+
+
+def _print_class(site: str) -> None:
+    from shardlab.sites import progress_folder
+    from shardlab.teaching import class_table, classroom, progress, selection, solved
+
+    this_class = classroom.load(site)
+    folder = progress_folder.of(this_class.site)
+    if folder is None:
+        raise InputError(
+            f'{site} names no progress folder. Add progress = "DIR" to it, and run: '
+            f"shardlab fetch --site {shell.quoted(site)}"
+        )
+    lessons = this_class.edition.lessons
+    labs = {solved.lab_of(lesson): selection.number(lesson) for lesson in lessons}
+    print(class_table.text(progress.lines(folder), labs, datetime.now(UTC)))
 
 
 def _print_update(replaced: list[str], kept: list["course_copy.Kept"]) -> None:

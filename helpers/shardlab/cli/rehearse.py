@@ -12,7 +12,10 @@ from shardlab.plumbing.options import REPEATED
 
 def run(
     lessons: Annotated[
-        Sequence[str], "numbers, such as 00 05 (default: all)", "LESSON", REPEATED
+        Sequence[str],
+        "numbers, such as 00 05 (default: the class's)",
+        "LESSON",
+        REPEATED,
     ] = (),
     *,
     site: shared.ClassSite = None,

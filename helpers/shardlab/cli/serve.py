@@ -17,7 +17,7 @@ USAGE = "shardlab serve MODEL --site NAME [options] [-- flags for vllm serve]"
 def run(
     model: shared.Model,
     *,
-    dry_run: Annotated[bool, "show the layout and the cost, and submit nothing"] = False,
+    dry_run: Annotated[bool, "show the layout and the cost, ask Slurm, and submit nothing"] = False,
     no_wait: Annotated[bool, "return once the job is queued"] = False,
     force: shared.Force = False,
     **options: Any,
@@ -30,10 +30,7 @@ def run(
     review(launch, force)
     _print_summary(launch)
     if dry_run:
-        print(
-            "Nothing was submitted. "
-            "The account, the model's files and the image have not been checked."
-        )
+        _ask_slurm(launch, force)
         return
     job = servers.submit(launch, force)
     print(f"Submitted job {job.id}. Its log is {job.log}", flush=True)
@@ -58,6 +55,23 @@ def _print_summary(launch: "Launch") -> None:
         if launch.layout.replicas > 1:
             capacity += " in each replica"
         print(f"Calculated: room for {capacity}.")
+
+
+def _ask_slurm(launch: "Launch", force: bool) -> None:
+    from shardlab.cluster import slurm, submitting
+    from shardlab.cluster.scripts import job_script
+
+    unchecked = "model's files and the image have not been checked."
+    if launch.site.practice or force or not slurm.is_here():
+        print(f"Nothing was submitted. The account, the {unchecked}")
+        return
+    refusal = submitting.refusal_of_script(job_script(launch), slurm.clean_environment())
+    if refusal:
+        raise InputError(
+            f"This machine's Slurm would refuse the job: {refusal}\n"
+            "Correct the site file or the options. If the job is for another cluster, add --force."
+        )
+    print(f"Slurm would accept the job. Nothing was submitted. The {unchecked}")
 
 
 def _await_server(job: "Job", launch: "Launch") -> None:

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shardlab import InputError, hardware, sites
+from shardlab import InputError, ShardlabError, hardware, sites
 from shardlab.cluster import job_log, practice, queue, slurm, states
 from shardlab.cluster.job import Job
 from shardlab.cluster.launch import Launch
@@ -122,6 +122,22 @@ def checked_script(
     if not force:
         _check_or_advise(text, launch, env)
     return text, env
+
+
+def refusal(arguments: Sequence[str], env: Mapping[str, str]) -> str | None:
+    """Why Slurm would refuse `sbatch` with these arguments, if it would. Nothing is submitted."""
+    try:
+        slurm.call(["sbatch", "--test-only", *arguments], env)
+    except ShardlabError as error:
+        return redact(str(error).partition("): ")[2] or str(error))
+    return None
+
+
+def refusal_of_script(text: str, env: Mapping[str, str]) -> str | None:
+    with tempfile.NamedTemporaryFile("w", suffix=".sbatch") as file:
+        file.write(text)
+        file.flush()
+        return refusal([file.name], env)
 
 
 def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:

@@ -6,7 +6,7 @@ The checks change nothing, and never import torch or use a GPU.
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from shardlab import InputError
@@ -17,6 +17,7 @@ from shardlab.doctor import (
     hub_access,
     model_files,
     node,
+    practice_cluster,
     proxy,
     python_environment,
 )
@@ -26,7 +27,7 @@ from shardlab.doctor.report import Check, Report, Result
 
 __all__ = ["Check", "Report", "examine"]
 
-_Probe = Callable[[Examination], Iterator[Result]]
+Probe = Callable[[Examination], Iterator[Result]]
 
 _LONGEST_TIMEOUT_S = 3600
 _FIX_FOR_A_HANG = (
@@ -35,11 +36,11 @@ _FIX_FOR_A_HANG = (
 )
 
 
-def _probes(models: list[str]) -> list[tuple[str, _Probe]]:
+def probes(models: Sequence[str]) -> list[tuple[str, Probe]]:
     """Each probe with the name of its checks, in the order of the report."""
     hub_probes = [
         ("hub", partial(hub_access.access, name=name))
-        for name in hub_access.models_to_ask_about(models)
+        for name in hub_access.models_to_ask_about(list(models))
     ]
     return [
         ("python", python_environment.path),
@@ -57,6 +58,7 @@ def _probes(models: list[str]) -> list[tuple[str, _Probe]]:
         ("/dev/shm", node.shared_memory),
         ("compiler", python_environment.compiler),
         ("slurm", node.slurm),
+        ("practice", practice_cluster.kind),
         ("containers", node.containers),
     ]
 
@@ -64,7 +66,7 @@ def _probes(models: list[str]) -> list[tuple[str, _Probe]]:
 class _ProbeThread(threading.Thread):
     """A daemon thread. Python would wait at exit for a pool's thread, even for one that hangs."""
 
-    def __init__(self, name: str, probe: _Probe, examination: Examination) -> None:
+    def __init__(self, name: str, probe: Probe, examination: Examination) -> None:
         super().__init__(name=name, daemon=True)
         self._probe = probe
         self._examination = examination
@@ -102,16 +104,21 @@ def examine(models: str | Iterable[str] = (), timeout_s: float = 5) -> Report:
         timeout_s: Return within this many seconds, 3600 at most. A check that has not finished
             by then gets the status "unknown".
     """
+    if isinstance(models, str):
+        models = [models]
+    names = list(dict.fromkeys(str(model) for model in models))
+    return run(probes(names), names, timeout_s)
+
+
+def run(chosen: Sequence[tuple[str, Probe]], models: Sequence[str], timeout_s: float) -> Report:
+    """Run these probes at the same time."""
     if not 0 < timeout_s <= _LONGEST_TIMEOUT_S:
         raise InputError(
             f"The time-out is {timeout_s:g} seconds. "
             f"Give more than 0, and {_LONGEST_TIMEOUT_S} at most."
         )
-    if isinstance(models, str):
-        models = [models]
-    names = list(dict.fromkeys(str(model) for model in models))
-    examination = Examination(names, timeout_s)
-    threads = [_ProbeThread(name, probe, examination) for name, probe in _probes(names)]
+    examination = Examination(list(models), timeout_s)
+    threads = [_ProbeThread(name, probe, examination) for name, probe in chosen]
     for thread in threads:
         thread.start()
     checks = []

@@ -128,7 +128,7 @@ def _ping_controller(examination: Examination, job: str | None) -> Result:
     if "is DOWN" in ping.stdout:
         fix = "Check SLURM_CONF if you set it, then your site's status page."
         return Result("problem", "The controller is down.", fix)
-    fix = "None needed for the practice cluster. For a real one, use its login node."
+    fix = "To submit real jobs, use your cluster's login node."
     return Result("note", "Its commands are installed, but no cluster answers.", fix)
 
 

@@ -37,7 +37,7 @@ from shardlab.exercises.lesson_15_first_day.account import Account, new_account
 from shardlab.exercises.verdicts import NOT_CHECKED, NOT_TRIED, RIGHT, Judge
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.settings import Engine
-from shardlab.teaching import solved
+from shardlab.teaching import progress, solved
 
 __all__ = ["check", "confirm", "new_account", "slow_job", "slow_model"]
 
@@ -100,6 +100,7 @@ def check(
     """Print whether an answer is not tried, right or wrong, and name the likely mistake.
 
     A wrong answer never stops Run All. A solved lab is recorded for `shardlab lessons --status`.
+    In a class with a progress folder, the check's name, the time and the outcome go there too.
     Only the labs named below take the keywords.
 
     Args:
@@ -128,6 +129,8 @@ def check(
     if verdict == RIGHT and name in LABS:
         _solved_labs.add(name)
         solved.record(name)
+    if verdict != NOT_TRIED:
+        progress.record(name, verdict)
     print(f"{verdict}. {reply}")
 
 

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable
 
 from shardlab import InputError
+from shardlab.teaching.progress import RIGHT as RIGHT
+from shardlab.teaching.progress import WRONG as WRONG
 
 NOT_TRIED = "Not tried yet"
-RIGHT = "Right"
-WRONG = "Not yet"
 NOT_CHECKED = "Not checked"
 
 _HOW_TO_TRY = "Put your answer in place of the `...` and run the cell again."

@@ -74,6 +74,10 @@ def _values_in(path: Path) -> dict[str, Any]:
         ) from error
     if values.get("venv"):
         values.setdefault("runtime", "venv")
+    for key in ("progress", "logo"):  # learners read the file from folders of their own
+        if values.get(key) and not values[key].startswith(("/", "$", "~")):
+            folder = str(path.parent.absolute()).replace("$", r"\$")
+            values[key] = f"{folder}/{values[key]}"
     return values
 
 
@@ -89,6 +93,14 @@ def _inherited_values(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any
         base = _inherited_values(values["based_on"], (*within, path))
         return base | outdated_keys(base, values) | outdated_release(base, values) | values
     return {"name": path.stem} | values
+
+
+def files_of(name: str) -> list[Path]:
+    """The file of a site that loads, and then the files that it is based on."""
+    paths = [find(name)]
+    while base := _values_in(paths[-1]).get("based_on"):
+        paths.append(find(base, tuple(paths)))
+    return paths
 
 
 def load(name: str | os.PathLike[str]) -> Site:

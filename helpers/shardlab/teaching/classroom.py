@@ -4,10 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardlab import sites
+from shardlab import InputError, sites
 from shardlab.plumbing.paths import COURSE, typed_folder
 from shardlab.sites import overrides
 from shardlab.sites.keys import Site
+from shardlab.teaching import selection
+from shardlab.teaching.edition import Edition
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,11 @@ class Classroom:
     site_name: str  # as it was given; empty if there is no site
     own_site_file: Path | None  # None for a built-in site
     models: Path | None  # the shared folder
+
+    @property
+    def edition(self) -> Edition:
+        # A learner cannot find a site by name in the instructor's own folder of sites.
+        return Edition(self.site, str(self.own_site_file or self.site_name))
 
 
 def _with_named_home(path: str) -> str:
@@ -44,6 +51,10 @@ def load(site_name: str | None, models: str | None = None, scratch: str | None =
         "scratch": _with_named_home(scratch or site.scratch),
     }
     site = overrides.with_options(site, options)
+    try:
+        selection.lessons(site.lessons)
+    except InputError as error:
+        raise InputError(f"{site_name}: {error}") from error
     return Classroom(
         site=site,
         site_name=site_name,

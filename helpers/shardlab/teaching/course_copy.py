@@ -7,73 +7,74 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from shardlab import InputError
 from shardlab.plumbing.paths import COURSE
+from shardlab.teaching.edition import Edition
 
-_COPIED = (
-    "notebooks/*.ipynb",
-    "notebooks/*.csv",
-    "notebooks/recorded.json",
-    "slurm/*.sbatch",
-    "slurm/*.sh",
-)
+_DATA = ("notebooks/*.csv", "notebooks/recorded.json")
+_SCRIPTS = ("slurm/*.sbatch", "slurm/*.sh")
+_SITE = ".shardlab-site"  # in a class's copy, so that an update keeps the site's values
 # In a copy, this file has the digest of each file as we wrote it.
 _RECORD = ".shardlab-copy.json"
 # The same for the copies that the first release made, which wrote no record.
 _FIRST_RELEASE = Path(__file__).with_name("first_release.json")
 
 
-def lessons(numbers: Sequence[str] = ()) -> list[Path]:
-    """The lessons with these numbers, or all lessons if no number is given."""
-    all_lessons = sorted(COURSE.glob("notebooks/*.ipynb"))
-    if not numbers:
-        return all_lessons
-    wanted = {number.zfill(2) for number in numbers}
-    known = {path.name[:2] for path in all_lessons}
-    unknown = wanted - known
-    if unknown:
-        raise InputError(
-            f"There is no lesson {min(unknown)}. Give numbers from 00 to {max(known)}."
-        )
-    return [path for path in all_lessons if path.name[:2] in wanted]
-
-
-def _without_outputs(notebook: bytes) -> bytes:
-    content = json.loads(notebook)
-    for cell in content["cells"]:
+def _without_outputs(notebook: dict[str, Any]) -> bytes:
+    for cell in notebook["cells"]:
         cell["metadata"].pop("slides", None)  # their notes may hold answers
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
-    return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode()
+    return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
 
 
-def _course_files() -> list[str]:
-    names: list[str] = []
-    for pattern in _COPIED:
-        names += [path.relative_to(COURSE).as_posix() for path in COURSE.glob(pattern)]
-    return sorted(names)
+def _course_files(edition: Edition) -> dict[str, bytes]:
+    """What a new copy holds, by each file's name in it."""
+    files = {path: _without_outputs(edition.notebook(path)) for path in edition.lessons}
+    in_lessons = b"".join(files.values())
+    for pattern in _DATA:
+        for path in COURSE.glob(pattern):
+            if not edition.site.lessons or path.name.encode() in in_lessons:
+                files[path] = path.read_bytes()
+    for pattern in _SCRIPTS:
+        for path in COURSE.glob(pattern):
+            files[path] = edition.script(path.read_text("utf-8")).encode()
+    return {f"{path.parent.name}/{path.name}": files[path] for path in sorted(files)}
 
 
-def _cells(notebook: Path) -> list[list[str]]:
+def _cells(notebook: bytes) -> list[list[str]]:
     """Each cell's type and text. Running a notebook's last cell adds an empty one."""
     cells = []
-    for cell in json.loads(notebook.read_bytes())["cells"]:
+    for cell in json.loads(notebook)["cells"]:
         source = "".join(cell["source"]).strip()
         if source:
             cells.append([cell["cell_type"], source])
     return cells
 
 
+def _digest_of(name: str, content: bytes) -> str:
+    """Equal for two files if neither has been edited."""
+    if name.endswith(".ipynb"):
+        content = json.dumps(_cells(content)).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
 def _digest(path: Path) -> str:
-    """Equal for two files if neither has been edited. Empty for a file that we cannot read."""
+    """Empty for a file that we cannot read."""
     try:
-        content = (
-            json.dumps(_cells(path)).encode() if path.suffix == ".ipynb" else path.read_bytes()
-        )
+        return _digest_of(path.name, path.read_bytes())
     except (OSError, ValueError, LookupError, TypeError):
         return ""
-    return hashlib.sha256(content).hexdigest()
+
+
+def site_of(folder: Path) -> str:
+    """The site for which this copy was made. Empty if there is none."""
+    try:
+        return os.fsdecode((folder / _SITE).read_bytes()).removesuffix("\n")
+    except OSError:
+        return ""
 
 
 def _record_in(folder: Path) -> dict[str, str]:
@@ -107,9 +108,11 @@ class Kept:
 class Copy:
     """The files in a learner's folder, compared with ours."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, edition: Edition) -> None:
         self._folder = folder
-        self._ours = {name: _digest(COURSE / name) for name in _course_files()}
+        self._site_name = edition.site_name
+        self._files = _course_files(edition)
+        self._ours = {name: _digest_of(name, content) for name, content in self._files.items()}
         self._written: dict[str, str] = json.loads(_FIRST_RELEASE.read_bytes())
         self._written.update(_record_in(folder))
 
@@ -121,8 +124,7 @@ class Copy:
         return not path.is_symlink() and _digest(path) == self._written.get(name)
 
     def _put(self, name: str, under: str) -> None:
-        content = (COURSE / name).read_bytes()
-        _write(self._folder / under, _without_outputs(content) if ".ipynb" in name else content)
+        _write(self._folder / under, self._files[name])
         self._written[under] = self._ours[name]
         _write(self._folder / _RECORD, json.dumps(self._written, indent=1).encode())
 
@@ -183,6 +185,8 @@ class Copy:
 
     def add_missing(self) -> tuple[list[str], list[str]]:
         """Returns the files written, and those left as they were."""
+        if self._site_name != site_of(self._folder):
+            _write(self._folder / _SITE, os.fsencode(f"{self._site_name}\n"))
         missing = [name for name in self._ours if not self._exists(name)]
         for name in missing:
             self._put(name, under=name)
@@ -198,6 +202,6 @@ class Copy:
         return replaceable, kept
 
 
-def copy(folder: Path) -> None:
-    """Add the files that `folder` lacks."""
-    Copy(folder).add_missing()
+def copy(folder: Path, edition: Edition | None = None) -> None:
+    """Add the files that `folder` lacks, by default those of the whole course."""
+    Copy(folder, edition or Edition()).add_missing()

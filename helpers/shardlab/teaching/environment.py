@@ -18,9 +18,9 @@ _USER_OR_HOME = re.compile(r"^~(/|$)|\$\{?(USER|LOGNAME|HOME)\b")
 _DEFAULT_VALUE = re.compile(r":-[^}]*")  # in ${NAME:-default}
 
 
-def _differs_for_each_user(scratch: str) -> bool:
+def differs_for_each_user(path: str) -> bool:
     """$USER within a default does not count, because the default may not be used."""
-    return bool(_USER_OR_HOME.search(_DEFAULT_VALUE.sub("", scratch)))
+    return bool(_USER_OR_HOME.search(_DEFAULT_VALUE.sub("", path)))
 
 
 def _cache_folder(classroom: Classroom, for_everyone: bool) -> str:
@@ -28,7 +28,7 @@ def _cache_folder(classroom: Classroom, for_everyone: bool) -> str:
     if not classroom.site.scratch:
         return ""
     is_for_a_class = for_everyone or classroom.models is not None
-    if is_for_a_class and not _differs_for_each_user(classroom.site.scratch):
+    if is_for_a_class and not differs_for_each_user(classroom.site.scratch):
         return f"{classroom.site.scratch}/$USER/cache"
     return f"{classroom.site.scratch}/cache"
 
@@ -57,6 +57,5 @@ def script(classroom: Classroom, modules: Sequence[str], for_everyone: bool) -> 
         account=classroom.site.account,
         inherited=_inherited_variables(classroom, for_everyone),
         shared_models=str(classroom.models or ""),
-        # A learner's kernel cannot find a site by name in the instructor's own folder of sites.
-        site=str(classroom.own_site_file or classroom.site_name),
+        site=classroom.edition.site_name,
     )

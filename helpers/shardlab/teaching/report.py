@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from shardlab import diagnosis
-from shardlab.cluster import NO_SLURM_NOTICE
+from shardlab.cluster import NO_SLURM_NOTICE, practice
 from shardlab.doctor.privacy import clean
+from shardlab.doctor.report import Report
 
 _PACKAGES = (
     "shardlab",
@@ -63,6 +64,16 @@ class Outcome:
             if output.get("name") == "stdout":
                 pieces.extend(output["text"])
         return "".join(pieces)
+
+    @property
+    def where_jobs_went(self) -> str:
+        signs = {
+            NO_SLURM_NOTICE: "local processes, without Slurm",
+            practice.ON_LOOPBACK: "practice cluster, on loopback",
+            practice.IS_UP: "practice cluster, in namespaces",
+            "Submitted ": "real cluster",
+        }
+        return next((place for sign, place in signs.items() if sign in self.printed), "no jobs")
 
 
 def _cleaned(text: str) -> str:
@@ -120,29 +131,28 @@ def _measurements(outcomes: Sequence[Outcome]) -> str:
 
 
 def _table(outcomes: Sequence[Outcome]) -> str:
-    rows = ["| Lesson | Result | Seconds | Model |", "|---|---|---|---|"]
+    rows = ["| Lesson | Result | Seconds | Jobs went to | Model |", "|---|---|---|---|---|"]
     for outcome in outcomes:
         first_line = outcome.printed.partition("\n")[0]  # it names the model and the device
         model = clean(first_line).replace("|", "/").replace("<", "&lt;")
         result = outcome.result
-        if NO_SLURM_NOTICE in outcome.printed:
-            result += " (without Slurm)"
-        rows.append(f"| {outcome.notebook.stem} | {result} | {outcome.seconds:.0f} | {model} |")
+        if "\nNot checked. " in outcome.printed:
+            result += ", but its lab cannot be checked here"
+        seconds = f"{outcome.seconds:.0f}"
+        cells = [outcome.notebook.stem, result, seconds, outcome.where_jobs_went, model]
+        rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
 
 
-def text(outcomes: Sequence[Outcome], planned: int, submitted: bool, doctor: str) -> str:
+def text(outcomes: Sequence[Outcome], planned: int, doctor: str, of_class: Report | None) -> str:
     """The whole report. `doctor` is the output of `shardlab doctor`, which is clean already."""
     failures = [outcome for outcome in outcomes if not outcome.passed]
-    passed = len(outcomes) - len(failures)
-    cluster = "the practice cluster, or to local processes"
-    if submitted:
-        cluster = "the real cluster, in the lessons that have a SUBMIT switch"
-    parts = [
-        f"# Rehearsal of {datetime.date.today()}",
-        f"{passed} of {planned} lessons passed. Jobs went to {cluster}.",
-        _table(outcomes),
-    ]
+    summary = f"{len(outcomes) - len(failures)} of {planned} lessons passed."
+    if of_class and of_class.problems:
+        summary += ' **The class is not ready:** see PROBLEM under "What a learner will meet".'
+    parts = [f"# Rehearsal of {datetime.date.today()}", summary, _table(outcomes)]
+    if of_class:
+        parts.append(_section("What a learner will meet", str(of_class)))
     for outcome in failures:
         heading = f"{outcome.notebook.stem}: {outcome.result}"
         parts.append(_section(heading, _cleaned(_failure(outcome))))

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from shardlab import InputError
-from shardlab.teaching import course_copy
+from shardlab.teaching import course_copy, selection
 
 _FOLDER = ".solved"  # with a file for each lab, so that two kernels never write the same one
 
@@ -20,7 +20,7 @@ def record(lab: str) -> None:
             Path(_FOLDER, lab).touch(exist_ok=False)  # its time is that of the first success
 
 
-def _lab_of(lesson: Path) -> str:
+def lab_of(lesson: Path) -> str:
     cells = json.loads(lesson.read_bytes())["cells"]
     first = next(n for n, cell in enumerate(cells) if "lab" in cell["metadata"].get("tags", []))
     code = "\n".join("".join(cell["source"]) for cell in cells[first:])
@@ -33,8 +33,11 @@ def in_copy(folder: Path) -> dict[str, str | None]:
     if not notebooks.is_dir() or ".ipynb" not in {path.suffix for path in notebooks.iterdir()}:
         raise InputError(f"{folder} has no lessons. Name the folder that shardlab lessons made.")
     days: dict[str, str | None] = {}
-    for lesson in course_copy.lessons():
-        record_file = notebooks / _FOLDER / _lab_of(lesson)
+    is_for_a_class = bool(course_copy.site_of(notebooks.parent))
+    for lesson in selection.lessons():
+        if is_for_a_class and not (notebooks / lesson.name).exists():
+            continue
+        record_file = notebooks / _FOLDER / lab_of(lesson)
         days[lesson.stem] = None
         if record_file.is_file():
             days[lesson.stem] = str(datetime.date.fromtimestamp(record_file.stat().st_mtime))

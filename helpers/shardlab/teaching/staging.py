@@ -1,7 +1,6 @@
 """A folder of models that a whole class reads, and nobody but its owner writes."""
 
 import errno
-import os
 import shutil
 import stat
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 
 from shardlab import InputError, ShardlabError, hub, models
 from shardlab.models import files, hub_client
-from shardlab.plumbing import paths
 
 _OTHERS_MAY_WRITE = 0o022
 _ALL_MAY_READ = 0o444
@@ -86,16 +84,3 @@ def stage(name: str, cache: Path, revision: str | None = None) -> Path:
         for path in (repository, *repository.rglob("*")):
             _let_all_read(path)
     return snapshot
-
-
-def access_warning(path: Path) -> str | None:
-    """A warning if the mode of a folder on the way to `path` keeps other users out."""
-    real_path = Path(os.path.realpath(path))
-    for folder in (*reversed(real_path.parents), real_path):
-        if not paths.exists(folder) or not folder.is_dir():
-            return None
-        mode = folder.stat().st_mode
-        if not mode & stat.S_IXOTH:
-            who = "its owner and its group" if mode & stat.S_IXGRP else "its owner"
-            return f"Only {who} can enter {folder}. Check that your learners can read {path}."
-    return None

@@ -4,6 +4,7 @@ import html
 from pathlib import Path
 
 from shardlab_dev.site import markdown, sources
+from shardlab_dev.site.branding import Branding
 from shardlab_dev.site.slides import ChoiceError, Slide, slides, to_html
 
 _OPENING = """# Slides
@@ -31,16 +32,20 @@ def _slides_of(lesson: Path) -> list[Slide]:
         raise ChoiceError(f"notebooks/{lesson.name}: {error}") from error
 
 
-def deck(lesson: Path) -> str:
+def deck(lesson: Path, branding: Branding) -> str:
     title = html.escape(sources.title(lesson))
     slides = _slides_of(lesson)
     sections = []
     for number, slide in enumerate(slides, start=1):
         heading = to_html(f"# {slide.title}")
-        main = f"<main>{heading}{slide.body}</main>"
-        footer = f"<footer><span>{title}</span><span>{number} / {len(slides)}</span></footer>"
+        brand = branding.on_title_slide if slide.kind == "title" else ""
+        main = f"<main>{brand}{heading}{slide.body}</main>"
+        in_footer = (title, html.escape(branding.title), f"{number} / {len(slides)}")
+        footer = f"<footer>{''.join(f'<span>{text}</span>' for text in in_footer)}</footer>"
         notes = f"<aside>{slide.notes}</aside>"
-        sections.append(f'<section class="{slide.kind}">{main}{footer}{notes}</section>')
+        sections.append(
+            f'<section id="{number}" class="{slide.kind}">{main}{footer}{notes}</section>'
+        )
     template = Path(__file__).with_name("deck.html").read_text("utf-8")
     return template.replace("{title}", title).replace("{slides}", "\n".join(sections))
 

@@ -18,7 +18,9 @@ recipes have run on CPUs only, and sizes for GPUs are calculated.
 """
 _FILE_NAMES = {"bash": "recipe.sh", "python": "recipe.py"}
 _ASSIGNED_NAMES = re.compile(r"(?m)^(?:export )?([A-Z][A-Z\d_]*(?:, [A-Z][A-Z\d_]*)*) ?=")
-_TRUE_ONLY_IN_THE_LESSON = re.compile(r"(It is not run here|Each lesson ends with)[^.]*\.")
+_TRUE_ONLY_IN_THE_LESSON = re.compile(
+    r"(It is not run here|Each lesson ends with)[^.]*\.|To try [^.]*in a cell:\s*```[^`]*```"
+)
 _RELATIVE_LINK_START = re.compile(r"\]\((?!\w+:|#)")
 
 

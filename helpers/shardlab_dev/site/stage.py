@@ -9,7 +9,8 @@ from nbformat import v4
 
 from shardlab.exercises import verdicts
 from shardlab_dev import troubleshooting
-from shardlab_dev.site import commands, decks, markdown, outputs, recipes, sources
+from shardlab_dev.site import commands, decks, markdown, outputs, recipes, sources, syllabi
+from shardlab_dev.site.branding import Branding
 from shardlab_dev.site.relinking import relinked, stage_scripts, write_text
 
 # The groups of the menu. A page that matches none of these goes under "Manual".
@@ -26,7 +27,7 @@ _MENU = {
         "docs/troubleshooting",
         "docs/glossary",
     ],
-    "Teach": ["docs/teaching", "slides", "docs/self-assessment"],
+    "Teach": ["docs/teaching", "docs/class", "slides", "docs/self-assessment"],
 }
 _GLOSSARY_ROW = re.compile(r"(?m)^\| \*\*(.+?)\*\* \| (.+) \| (.+) \|$")
 
@@ -85,6 +86,8 @@ def _page(path: Path, root: Path, staged: Path) -> str:
     text = relinked(sources.prose(path), path, root, staged)
     if path.stem == "glossary":
         return _glossary(text)
+    if path.stem == "teaching":
+        return syllabi.with_links(text, sources.lessons(root))
     if path.stem == "troubleshooting":
         return f"{text}\n{troubleshooting.known_messages()}"
     return text
@@ -108,14 +111,14 @@ def _menu(names: list[str]) -> str:
     return "\n\n".join(trees)
 
 
-def write(root: Path, staged: Path, built: Path) -> None:
+def write(root: Path, staged: Path, built: Path, branding: Branding) -> None:
     """Write Sphinx's sources into `staged`. The slides need no Sphinx, and go into `built`."""
     root = root.resolve()
     lessons = sources.lessons(root)
     readme, *pages = sources.pages(root)
     for path in lessons:
         write_text(staged / path.relative_to(root), _lesson(path, root, staged))
-        write_text(built / "slides" / f"{path.stem}.html", decks.deck(path))
+        write_text(built / "slides" / f"{path.stem}.html", decks.deck(path, branding))
     for path in pages:
         write_text(staged / path.relative_to(root), _page(path, root, staged))
     stage_scripts(root, staged)

@@ -155,11 +155,7 @@ def _start_in_namespaces(owner_pid: int, private_tmp: bool) -> Practice:
     if missing:
         raise ShardlabError(f"namespaces need {', '.join(missing)}")
     folder = private_folder()
-    command = ["unshare"]
-    if os.geteuid() != 0:
-        # Not --map-root-user: as root, Slurm tries to change its groups, and stops if it cannot.
-        command += ["--user", "--map-current-user", "--keep-caps"]
-    command += ["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--uts", "--ipc"]
+    command = ["unshare", *programs.unshare_options(as_root=os.geteuid() == 0)]
     command += ["bash", str(commands.FILES / "namespaces.sh"), str(folder)]
     if private_tmp:
         command.append("private-tmp")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shardlab import ShardlabError
-from shardlab.plumbing.paths import COURSE
+from shardlab.plumbing.paths import COURSE, exists
 
 SLURM_COMMANDS = ("sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol")
 FOR_ANY_CLUSTER = ("slurmctld", "slurmd", "munged", *SLURM_COMMANDS, "ip", "hostname", "curl")
@@ -22,14 +22,14 @@ def search_path() -> str:
     """Where to find the real Slurm: never among another practice cluster's commands."""
     folders = [str(prefix / name) for prefix in _OWN_PREFIXES for name in ("bin", "sbin")]
     for folder in os.environ.get("PATH", "").split(os.pathsep):
-        if not os.path.exists(f"{folder}/../munge.key"):
+        if not exists(Path(folder, "../munge.key")):
             folders.append(folder)
     folders += ["/usr/sbin", "/sbin", str(COURSE / ".tools/ssh/usr/sbin")]
     return os.pathsep.join(folders)
 
 
 def _is_script(program: str) -> bool:
-    with open(program, "rb") as file:
+    with Path(program).open("rb") as file:
         return file.read(2) == b"#!"
 
 
@@ -48,6 +48,13 @@ def require(names: Sequence[str]) -> None:
     missing = [name for name in names if find(name) is None]
     if missing:
         raise ShardlabError(f"The practice cluster needs {', '.join(missing)}. {HOW_TO_GET}")
+
+
+def unshare_options(as_root: bool) -> list[str]:
+    """The options with which `unshare` makes the cluster's namespaces."""
+    # Not --map-root-user: as root, Slurm tries to change its groups, and stops if it cannot.
+    user = [] if as_root else ["--user", "--map-current-user", "--keep-caps"]
+    return [*user, "--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--uts", "--ipc"]
 
 
 def nss_wrapper() -> Path | None:
