@@ -18,6 +18,4 @@ def test_two_learners_share_one_read_only_install(root, unavailable, vllm_instal
     models = tmp_path / "models"
     subprocess.run(["shardlab", "fetch", hub.SMALL_MODEL, "--into", models], check=True)
     inner_test = Path(__file__).with_name("in_a_hub.py")
-    other_users.run_in_namespaces(
-        inner_test, {"STAGED_MODELS": str(models)}, tmp_path / "inner.log"
-    )
+    other_users.run_in_namespaces(inner_test, {"STAGED_MODELS": str(models)}, tmp_path / "log")

@@ -61,7 +61,7 @@ def test_no_link_dangles_and_next_leads_to_the_next_chosen_lesson(lessons, class
     for path, following in zip(paths, [*paths[1:], None], strict=True):
         text = path.read_text()
         assert set(re.findall(r"\]\((\w+\.ipynb)", text)) <= {one.name for one in paths}
-        for line in re.findall(r'"Next[:,].*', text):
+        for line in re.findall(r'"Next[:,].*\]\(.*', text):
             assert following and following.name in line
 
 
@@ -165,6 +165,6 @@ def test_each_model_that_a_lesson_or_its_checks_name_is_staged(lesson, root):
     code += "".join(file.read_text() for file in files)
     ours = {name: value for name, value in vars(hub).items() if name.endswith("_MODEL")}
     named = {value for name, value in ours.items() if f"hub.{name}" in code or value in code}
-    if "lesson.start()" in code or "settings.engine" in code or "SUBMIT" in code:
+    if "lesson.start()" in code or "SUBMIT" in code or re.search(r"settings.engine[.)]", code):
         named |= {hub.SMALL_MODEL, hub.GPU_MODEL}
     assert named <= set(selection.models([lesson], None))

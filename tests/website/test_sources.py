@@ -117,13 +117,13 @@ def test_each_syllabus_adds_up(root):
     tables = re.findall(
         r"(?m)(?:^\| \d+:\d\d \| \d+ \|.*\n)+", (root / "docs/teaching.md").read_text()
     )
-    assert len(tables) == 5
+    assert len(tables) == 6
     for table in tables:
         now = 0
         for hours, minutes, length in re.findall(r"(?m)^\| (\d+):(\d\d) \| (\d+)", table):
             assert 60 * int(hours) + int(minutes) == now, table
             now += int(length)
-        assert now in (90, 270, 480, 420)
+        assert now in (90, 180, 270, 480, 420)
         assert "Slack" in table
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    folder: Annotated[Path | None, "the folder of your copy", "DIR"] = None,
+    folder: Annotated[str | None, "the folder of your copy", "DIR"] = None,
     *,
     site: Annotated[
         str | None, "a class's site file, for its lessons and values (default: the copy's)"
@@ -63,7 +63,7 @@ def run(
         print(
             f"There are newer versions of {newer} of your lessons and scripts. To get them "
             "without losing your changes, run: "
-            f"shardlab lessons {shell.quoted(str(folder))} --update"
+            f"shardlab lessons {shell.quoted(folder)} --update"
         )
 
 

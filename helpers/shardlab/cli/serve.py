@@ -65,7 +65,9 @@ def _ask_slurm(launch: "Launch", force: bool) -> None:
     if launch.site.practice or force or not slurm.is_here():
         print(f"Nothing was submitted. The account, the {unchecked}")
         return
-    refusal = submitting.refusal_of_script(job_script(launch), slurm.clean_environment())
+    refusal = submitting.refusal_of_script(
+        job_script(launch), launch.site, slurm.clean_environment()
+    )
     if refusal:
         raise InputError(
             f"This machine's Slurm would refuse the job: {refusal}\n"

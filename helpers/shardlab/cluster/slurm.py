@@ -136,6 +136,15 @@ def squeue(options: Sequence[str], env: Mapping[str, str]) -> list[str]:
     return [line for line in lines if line.strip() and not line.startswith("CLUSTER: ")]
 
 
+def reservation(name: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Its fields, such as StartTime. There are none if it is unknown, or hidden by the site."""
+    try:
+        shown = call(["scontrol", "--oneliner", "show", f"reservation={name}"], env)
+    except ShardlabError:
+        return {}
+    return dict(re.findall(r"(\w+)=(\S+)", shown))
+
+
 def is_forgotten(error: ShardlabError) -> bool:
     """Slurm's commands have the same exit status for a forgotten job and a busy controller."""
     return "Invalid job id" in str(error)

@@ -124,20 +124,24 @@ def checked_script(
     return text, env
 
 
-def refusal(arguments: Sequence[str], env: Mapping[str, str]) -> str | None:
+def refusal(arguments: Sequence[str], site: Site, env: Mapping[str, str]) -> str | None:
     """Why Slurm would refuse `sbatch` with these arguments, if it would. Nothing is submitted."""
+    command = ["sbatch", "--test-only"]
+    reservation = slurm.reservation(site.reservation, env) if site.reservation else {}
+    if reservation.get("State") == "INACTIVE":  # a real job would wait, but a test is refused
+        command.append(f"--begin={reservation['StartTime']}")
     try:
-        slurm.call(["sbatch", "--test-only", *arguments], env)
+        slurm.call([*command, *arguments], env)
     except ShardlabError as error:
         return redact(str(error).partition("): ")[2] or str(error))
     return None
 
 
-def refusal_of_script(text: str, env: Mapping[str, str]) -> str | None:
+def refusal_of_script(text: str, site: Site, env: Mapping[str, str]) -> str | None:
     with tempfile.NamedTemporaryFile("w", suffix=".sbatch") as file:
         file.write(text)
         file.flush()
-        return refusal([file.name], env)
+        return refusal([file.name], site, env)
 
 
 def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import stat
 import sys
 import sysconfig
@@ -12,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 import shardlab
-from shardlab import InputError, ShardlabError, doctor, sites
+from shardlab import InputError, doctor, sites
 from shardlab.cluster import slurm, submitting
 from shardlab.cluster.scripts import site_values
 from shardlab.doctor import practice_cluster
@@ -149,11 +148,7 @@ def _progress(classroom: Classroom, _: Examination) -> Iterator[Result]:
 
 
 def _reservation(name: str, env: dict[str, str]) -> Iterator[Result]:
-    try:
-        shown = slurm.call(["scontrol", "--oneliner", "show", "reservation", name], env)
-    except ShardlabError:  # a site may hide its reservations
-        return
-    fields = dict(re.findall(r"(\w+)=(\S+)", shown))
+    fields = slurm.reservation(name, env)
     if fields.get("Users") == getpass.getuser():
         found = f"The reservation {name} is for you alone."
         yield Result("problem", found, "Ask your site to add the learners, or their account.")
@@ -173,7 +168,7 @@ def _request(classroom: Classroom, _: Examination) -> Iterator[Result]:
         return
     has_two_node_jobs = site.submit and "07" in map(selection.number, classroom.edition.lessons)
     options = site_values.request(site, nodes=2 if has_two_node_jobs else 1, gpus=1)
-    refusal = submitting.refusal([*options, "--wrap=true"], env)
+    refusal = submitting.refusal([*options, "--wrap=true"], site, env)
     command = f"`sbatch {' '.join(map(shell.quoted, options))}`"
     if refusal:
         fix = "Correct the site file. `sinfo` lists partitions, and `sshare -U` your accounts."
