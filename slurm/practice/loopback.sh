@@ -23,5 +23,5 @@ if [[ $(hostname) != login ]]; then
     exit 1
 fi
 start_controller "$dir"
-for node in node1 node2; do NSS_WRAPPER_HOSTNAME=$node slurmd -D -N $node & done
+for node in node1 node2; do NSS_WRAPPER_HOSTNAME=$node SLURM_CONF=$dir/slurm-$node.conf slurmd -D -N $node & done
 wait -n  # when any daemon ends, the cluster ends

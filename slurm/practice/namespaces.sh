@@ -59,6 +59,7 @@ node() {  # runs in the node's own network, host name, IPC and mount namespaces
     ip address add "10.77.0.1$1/24" dev eth0
     ip link set eth0 up
     if [[ -n ${SSHD:-} ]]; then "$SSHD" -D -e -f "${SLURM_CONF%/*}/sshd_config" -p 22 & fi
+    export SLURM_CONF=${SLURM_CONF%/*}/slurm-node$1.conf
     if [[ -d ${SLURM_CONF%/*}/tmp ]]; then  # slurmd's jobs get it, and sshd's sessions do not
         exec unshare --mount bash -c "$(declare -f run_with_private_tmp)"'; run_with_private_tmp "$@"' bash \
             "${SLURM_CONF%/*}/tmp" slurmd -D -N "node$1"

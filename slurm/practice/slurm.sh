@@ -19,11 +19,20 @@ write_configuration() {  # FOLDER LOGIN_ADDRESS NODES_NETWORK PORT
     printf '%s\n' "127.0.0.1 localhost" "$2 login" "$3.11 node1" "$3.12 node2" >"$dir/hosts"
 }
 
-start_controller() {  # FOLDER
-    local dir=$1
+start_munge() {  # FOLDER NAME
+    munged --foreground --force --key-file="$1/munge.key" --socket="$1/$2.sock" \
+        --pid-file="$1/$2.pid" --seed-file="$1/$2.seed" &
+    until [[ -S $1/$2.sock ]]; do kill -0 $!; sleep 0.05; done
+}
+
+start_controller() {  # FOLDER. Afterwards, a node's slurmd can start with slurm-NODE.conf
+    local dir=$1 node
     (umask 077 && head -c 128 /dev/urandom >"$dir/munge.key")
-    munged --foreground --force --key-file="$dir/munge.key" --socket="$dir/munge.sock" \
-        --pid-file="$dir/munge.pid" --seed-file="$dir/munge.seed" &
-    until [[ -S $dir/munge.sock ]]; do kill -0 $!; sleep 0.05; done
+    start_munge "$dir" munge
+    # Both nodes get the same message, and one munged would refuse it the second time, as a replay.
+    for node in node1 node2; do
+        start_munge "$dir" "munge-$node"
+        sed "s|/munge.sock|/munge-$node.sock|" "$SLURM_CONF" >"$dir/slurm-$node.conf"
+    done
     slurmctld -D &
 }
