@@ -28,6 +28,8 @@ def is_private(folder: Path) -> bool:
 
 def of_this_kernel() -> Path | None:
     """The folder of the site in $SHARDLAB_SITE, if it is there and private."""
+    if not os.environ.get("SHARDLAB_SITE"):
+        return None
     try:
         folder = of(sites.chosen())
         return folder if folder and is_private(folder) and os.access(folder, os.W_OK) else None
