@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shardlab import ShardlabError, cluster, hub, serving
+from shardlab import ShardlabError, cluster, lesson
 from shardlab.cluster import practice, slurm
 from shardlab.cluster.practice import programs
-from shardlab.vllm import engine_options
+from shardlab.exercises.runners import jobs
 from shardlab_dev import running
 
 pytestmark = pytest.mark.slow
@@ -103,17 +103,20 @@ def test_slurm_listens_only_on_loopback(start, eventually):
     assert {address.ip for address in addresses} == {"127.0.0.1", *started.node_addresses}
 
 
-def test_vllm_serves_on_both_nodes_and_opens_no_port_to_the_network(start, root, vllm_installed):
-    started = start()
-    site = cluster.Cluster("slurm", "", [], started.environment(slurm.clean_environment()))
-    flags = engine_options.cpu_options().flags()
-    script = str(root / "slurm/serve.sbatch")
-    job = site.submit(["sbatch", "--nodes=2", script, hub.SMALL_MODEL, *flags])
-    job.wait_until_ready(poll_s=1)
-    assert serving.log_lines(job.log, "rank 1 is on node2")
-    addresses = listening_addresses(started)
+def test_lesson_07s_solution_answers_and_opens_no_port_to_the_network(
+    root, vllm_installed, monkeypatch
+):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    site = cluster.connect(lesson.start())
+    try:
+        with jobs.submitted(root / "slurm/short.sbatch", site) as attempt:
+            head, _ = attempt.calls(expected=2)
+            assert "Paris" in attempt.answer(head)
+            addresses = listening_addresses(site._practice)
+    finally:
+        site.close()
+    assert (head.host_ip, head.count("--master-port")) in addresses
     assert all(ipaddress.ip_address(address.ip).is_loopback for address in addresses), addresses
-    job.cancel()
 
 
 def test_another_user_cannot_submit(start, unavailable, eventually):
