@@ -1,6 +1,7 @@
 """Models on the Hugging Face Hub: which ones the lessons use, and fetching them once."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from shardlab import InputError, models
@@ -67,9 +68,31 @@ def larger_model(site: str | None = None) -> str:
     return os.environ.get("SHARDLAB_MODEL") or sites.chosen(site).lesson_model or GPU_MODEL
 
 
+def of_lessons(numbers: Iterable[str], site: str | None = None) -> list[str]:
+    """Every model that these lessons load, on a CPU or on GPUs."""
+    usual = [SMALL_MODEL, larger_model(site)]
+    unusual = {
+        "04": [*usual, VISION_MODEL],
+        "12": [EXPERT_MODEL],
+        "13": [],
+        "14": [*usual, SPLIT_MODEL],
+        "16": [*usual, EXPERT_MODEL],
+        "17": [SMALL_MODEL, COMPARED_MODEL],
+    }
+    return list(dict.fromkeys(name for number in numbers for name in unusual.get(number, usual)))
+
+
 def needed(on_gpu: bool) -> list[str]:
-    """The models that set-up fetches. On a CPU, lessons use a larger one only if told to."""
+    """The models that set-up fetches, less those that this kernel's class does not load.
+
+    On a CPU, lessons use a larger one only if told to.
+    """
+    from shardlab import sites
+
     names = [SMALL_MODEL, VISION_MODEL]
     if on_gpu or os.environ.get("SHARDLAB_MODEL"):
         names.append(larger_model())
+    of_class = sites.chosen().lessons if os.environ.get("SHARDLAB_SITE") else ()
+    if of_class:
+        names = [name for name in names if name in of_lessons(of_class)]
     return list(dict.fromkeys(names))

@@ -81,6 +81,7 @@ def test_a_workshop(machine, eventually):
     run("teacher", "shardlab", "rehearse", "--site", SITE, "--folder", "rehearsal")
     report = (CLASS / "teacher/rehearsal/report.md").read_text()
     assert "5 of 5 lessons passed.\n" in report
+    assert "PROBLEM" not in report
     assert re.search(r"07_several_nodes \| passed \| \d+ \| practice cluster, on loopback", report)
 
     with ThreadPoolExecutor() as pool:

@@ -78,6 +78,25 @@ def test_every_placeholder_gets_the_sites_value(class_file):
     assert all("\nSUBMIT = True" in text_of(number) for number in ("07", "08", "11", "16"))
 
 
+def test_a_class_with_staged_models_sources_its_kernels_script(class_file, project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    for name in ("JUPYTER_DATA_DIR", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    Path("models/models--a--b").mkdir(parents=True)
+    site = class_file(lessons=[0, 7], models="models")
+    assert main(["kernel", "--site", site]) == copy(site) == 0
+    assert "**Your class has lessons 00 and 07.**" in text_of("00")
+    line = re.search("(?m)^source .*", text_of("07"))[0]
+    cache = subprocess.check_output(["bash", "-c", f"{line}\necho $HF_HUB_CACHE"], text=True)
+    assert cache == f"{project}/models\n"
+
+
+def test_lesson_numbers_with_a_leading_zero_get_their_own_advice(project, capsys):
+    Path("class.toml").write_text("lessons = [00, 01, 05]\n")
+    assert copy("class.toml") == 2
+    assert "lessons = [0, 1, 5]" in capsys.readouterr().err
+
+
 def test_a_site_without_values_changes_no_text(class_file, root):
     assert copy(class_file()) == 0
     for number in ("00", "07", "15"):

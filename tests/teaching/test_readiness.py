@@ -111,13 +111,35 @@ def test_a_base_in_the_instructors_own_folder_is_a_problem(found, project, monke
 
 def test_scratch_and_the_progress_folder_must_take_a_learners_files(found, project):
     Path("shared").mkdir()
-    assert "chmod 1777" in found("site file", scratch=str(project / "shared"))
-    assert "[problem]" not in found("site file", scratch="/scratch/$USER")
+    assert "chmod 1777" in found("kernel", scratch=str(project / "shared"))
+    assert "[problem]" not in found("kernel", scratch=f"{project}/$USER")
+    assert "mkdir -m 1777" in found("kernel", scratch=str(project / "new"))
+    assert not Path("new").exists()
+    Path("lines").mkdir()
     assert "shardlab fetch --site" in found("progress", progress="new")
-    assert "chmod 1733" in found("progress", progress="shared")
+    assert "chmod 1733" in found("progress", progress="lines")
     assert "another folder for each user" in found("progress", progress="~/lines")
-    progress.prepare(Path("shared"))
-    assert found("progress", progress="shared").startswith("[ok]")
+    progress.prepare(Path("lines"))
+    assert found("progress", progress="lines").startswith("[ok]")
+
+
+def test_what_a_later_step_would_refuse_is_found_now(found, project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    monkeypatch.setenv("ONLY_MINE", str(project))
+    assert found("kernel", scratch="$ONLY_MINE").startswith("[problem] The kernel would not start")
+    Path(".bash_profile").write_text(f"export ONLY_MINE='{project}'\n")
+    assert found("kernel", scratch="$ONLY_MINE").startswith("[ok]")
+    assert "says: lod: command not found" in found("kernel", setup=["lod gcc"])
+    assert "[problem] Learners cannot copy" in found("lessons", gpu="L4OS")
+    assert "[problem] The site file's venv" in found("install", venv="/project/course/.venv")
+    assert "logo.PNG does not exist" in found("site file", logo="logo.PNG")
+
+
+def test_a_learners_doctor_asks_for_no_model_that_is_not_staged(class_file, monkeypatch):
+    monkeypatch.setenv("SHARDLAB_SITE", class_file(lessons=[0, 7]))
+    assert hub.needed(on_gpu=True) == [hub.SMALL_MODEL, hub.GPU_MODEL]
+    class_file(lessons=[0, 4])
+    assert hub.needed(on_gpu=False) == [hub.SMALL_MODEL, hub.VISION_MODEL]
 
 
 @pytest.mark.slow

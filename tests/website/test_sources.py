@@ -124,7 +124,7 @@ def test_each_syllabus_adds_up(root):
             assert 60 * int(hours) + int(minutes) == now, table
             now += int(length)
         assert now in (90, 180, 270, 480, 420)
-        assert "Slack" in table
+        assert "Spare time" in table
 
 
 def test_the_cheat_sheet_agrees_with_the_package_and_the_lessons(root):

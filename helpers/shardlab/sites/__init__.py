@@ -69,9 +69,10 @@ def _values_in(path: Path) -> dict[str, Any]:
     try:
         values = checked(path, tomllib.loads(text_of(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. A line looks like: time = "01:00:00"'
-        ) from error
+        advice = 'A line looks like: time = "01:00:00"'
+        if re.search(r"(?m)^\s*lessons\s*=.*[\[, ]0\d", text_of(path)):
+            advice = "A number cannot start with 0, so write: lessons = [0, 1, 5]"
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
     if values.get("venv"):
         values.setdefault("runtime", "venv")
     for key in ("progress", "logo"):  # learners read the file from folders of their own

@@ -17,6 +17,8 @@ from shardlab.teaching import selection
 
 _LINK_TO_A_LESSON = re.compile(r"\[([^]]+)\]\((?:[\w./]*/)?(\d\d)_\w+\.ipynb(?:#[^)\s]*)?\)")
 _NEXT_LESSON = re.compile(r"(?m)^Next[:,].*\]\((\d\d)_\w+\.ipynb\)$")
+_KERNELS_SCRIPT = "~/.local/share/jupyter/kernels/shardlab/environment.sh"
+_OVERVIEW = "## The course\n"  # in lesson 00
 _SUBMIT = "SUBMIT = True  # jobs go to the real cluster, and cost; False uses the practice cluster"
 
 
@@ -63,6 +65,8 @@ class Edition:
         if site.login:
             replacements["USER@LOGIN"] = f"USER@{site.login}"
             replacements["ssh -p PORT"] = f"ssh -p {site.ssh_port}"
+        if site.models:  # then only the class's kernel has the software and the models
+            replacements[r"source \.venv/bin/activate"] = f"source {_KERNELS_SCRIPT}"
         if site.gpu:
             memory = f" --gpu-memory {site.gpu_memory:g}" if site.gpu_memory else ""
             name = shell.quoted(gpu_specs.gpu(site.gpu).name)
@@ -103,11 +107,24 @@ class Edition:
                 return f"Next: [{title_of(lesson)}]({lesson.name})"
         return "This is the last lesson of this course."
 
+    def _about_the_class(self) -> str:
+        sentences = []
+        if self.site.lessons:
+            numbers = selection.in_words([selection.number(lesson) for lesson in self.lessons])
+            sentences.append(f"**Your class has {numbers}.** They also mention other lessons.")
+        if self.site.models:
+            sentences.append(
+                "Your class's models are in a shared folder already. "
+                "This lesson shows how to get others for your own work."
+            )
+        return "".join(f"\n{sentence}\n" for sentence in sentences)
+
     def _markdown(self, text: str, lesson: Path) -> str:
         left_out = selection.lacking(lesson, self.lessons) if self.site.lessons else []
         if left_out:
             note = f" This course leaves out {selection.in_words(left_out)}."
             text = selection.PREREQUISITES.sub(lambda line: line[0] + note, text)
+        text = text.replace(_OVERVIEW, _OVERVIEW + self._about_the_class())
         text = _NEXT_LESSON.sub(self._next_lesson, text)
         return self.script(self.without_dangling_links(text))
 

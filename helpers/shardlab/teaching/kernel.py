@@ -3,9 +3,10 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shardlab import InputError
@@ -15,6 +16,8 @@ from shardlab.teaching.classroom import Classroom
 
 NAME = "shardlab"  # the kernel that the lessons ask for
 _MOST_ERROR_CHARACTERS = 500
+_PLACE_IN_SCRIPT = re.compile(r"(?m)^\S*bash: line \d+: ")  # no line of the user's own file
+_SITES_VARIABLE = re.compile(r"\$(?!\{?(?:USER|HOME)\b)")
 
 
 def folder_for(prefix: Path | None) -> Path:
@@ -52,19 +55,34 @@ def _require_a_model_in(folder: Path) -> None:
         raise InputError(f"{folder} holds no model. First run: shardlab fetch --into {folder}")
 
 
-def _try_script(script: str, login_shell: bool) -> None:
-    """Run the script once here. If it failed later, Jupyter would only say that the kernel died."""
+def _try_script(script: str, login_shell: bool, env: Mapping[str, str] | None = None) -> str:
+    """Run the script once here, and return its complaints.
+
+    If it failed later, Jupyter would only say that the kernel died.
+    """
     command = ["/bin/bash", "-ls" if login_shell else "-s"]
     done = subprocess.run(
-        command, input=f"{script}\ntrue", capture_output=True, text=True, errors="replace"
+        command, input=f"{script}\ntrue", env=env, capture_output=True, text=True, errors="replace"
     )
-    errors = redact(done.stderr.strip())[-_MOST_ERROR_CHARACTERS:]
+    errors = _PLACE_IN_SCRIPT.sub("", redact(done.stderr.strip()))[-_MOST_ERROR_CHARACTERS:]
     if done.returncode != 0:
         raise InputError(
-            f"The kernel would not start: {errors}. Correct the site file or the option."
+            f"The kernel would not start: {errors}. "
+            "Correct `setup` or `scratch` in the site file, or the option."
         )
-    if errors:
-        print(f"Note: as it starts, the kernel's shell says: {errors}", file=sys.stderr)
+    return errors
+
+
+def complaints_for_a_learner(classroom: Classroom) -> str:
+    """Try the kernel's script without this shell's variables, as a portal may start it."""
+    env = {name: os.environ[name] for name in ("HOME", "USER") if name in os.environ}
+    script = environment.script(classroom, modules=(), for_everyone=True)
+    return _try_script(script, _needs_login_shell(classroom, ()), env | {"PATH": os.defpath})
+
+
+def _needs_login_shell(classroom: Classroom, modules: Sequence[str]) -> bool:
+    """Only a login shell is sure to have `module`, and a site's variables such as $SCRATCH."""
+    return bool(modules or classroom.site.setup or _SITES_VARIABLE.search(classroom.site.scratch))
 
 
 def _command_prefix(script_path: str, login_shell: bool) -> list[str]:
@@ -104,9 +122,11 @@ def write(
         modules = _loaded_modules()
     if classroom.models:
         _require_a_model_in(classroom.models)
-    login_shell = bool(modules or classroom.site.setup)  # only a login shell defines `module`
+    login_shell = _needs_login_shell(classroom, modules)
     script = environment.script(classroom, modules, for_everyone)
-    _try_script(script, login_shell)
+    complaints = _try_script(script, login_shell)
+    if complaints:
+        print(f"Note: as it starts, the kernel's shell says: {complaints}", file=sys.stderr)
 
     try:
         folder.mkdir(parents=True, exist_ok=True)

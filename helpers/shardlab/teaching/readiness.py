@@ -21,7 +21,7 @@ from shardlab.models import files, resolve
 from shardlab.plumbing import shell
 from shardlab.plumbing.paths import COURSE
 from shardlab.sites import progress_folder
-from shardlab.teaching import access, environment, selection
+from shardlab.teaching import access, environment, kernel, selection
 from shardlab.teaching.classroom import Classroom
 
 TIMEOUT_S = 120  # the install has about 100,000 files, and may be on a slow file system
@@ -66,7 +66,12 @@ def _install(classroom: Classroom, _: Examination) -> Iterator[Result]:
     yield _judged("the install", obstacles, elsewhere)
     for key in ("venv", "image"):
         path = _shared_path(classroom, getattr(classroom.site, key))
-        if path and path.exists() and path.resolve() != Path(sys.prefix).resolve():
+        if path is None or (key == "image" and classroom.site.runtime == "shifter"):
+            continue
+        if not path.exists():
+            found = f"The site file's {key}, {path}, does not exist. Real jobs need it."
+            yield Result("problem", found, "Correct that key, or leave it out.")
+        elif path.resolve() != Path(sys.prefix).resolve():
             yield _judged(f"the site file's {key}", access.to_reading(path), "Move it.")
 
 
@@ -85,30 +90,57 @@ def _site_file(classroom: Classroom, _: Examination) -> Iterator[Result]:
             yield Result("problem", found, "Put that file beside it, and give its file name.")
     obstacles = chain.from_iterable(map(access.to_reading, paths))
     yield _judged("the site file", obstacles, "Move the file to project storage.")
+    logo = _shared_path(classroom, classroom.site.logo)
+    if logo and not logo.is_file():
+        yield Result("note", f"The logo {logo} does not exist.", "`make site` needs it.")
+
+
+def _kernel(classroom: Classroom, _: Examination) -> Iterator[Result]:
     scratch = _shared_path(classroom, classroom.site.scratch)
     if scratch and not scratch.is_dir():
         path = shell.quoted(str(scratch))
         yield Result("problem", f"There is no folder {scratch}.", f"Run `mkdir -m 1777 {path}`.")
-    elif scratch:
+        return  # the kernel's script would make the folder, for this user alone
+    if scratch:
         may_write = access.at(scratch, access.WRITE | access.ENTER)
         obstacles = chain(access.on_the_way_to(scratch), may_write)
         yield _judged("scratch, for their caches", obstacles, "Name another scratch.")
+    try:
+        complaints = kernel.complaints_for_a_learner(classroom)
+    except InputError as error:
+        fix = "A learner's Jupyter has only the variables of a login shell, and not yours."
+        yield Result("problem", str(error), fix)
+        return
+    if complaints:
+        found = f"As the kernel starts, its shell says: {complaints}"
+        yield Result("note", found, "If that comes from `setup` or `scratch`, correct the key.")
+    else:
+        yield Result("ok", "Its `setup` and `scratch` work without this shell's variables.")
 
 
 def _lessons(classroom: Classroom, _: Examination) -> Iterator[Result]:
     chosen = classroom.edition.lessons
+    try:
+        classroom.edition.script("")
+    except InputError as error:
+        yield Result("problem", f"Learners cannot copy the lessons. {error}", "Correct `gpu`.")
     numbers = selection.in_words([selection.number(lesson) for lesson in chosen])
     target = "the real cluster" if classroom.site.submit else "the practice cluster"
     yield Result("ok", f"The class has {numbers}. Its jobs go to {target}.")
+    fix = "It runs all the same. A `make site` without SITE has the decks of all lessons."
     for note in selection.notes_on_prerequisites(chosen):
-        yield Result("note", note, "It runs all the same. Show those slides, or add the lesson.")
+        yield Result("note", note, fix)
+
+
+def _fetch(classroom: Classroom) -> str:
+    return f"`shardlab fetch --site {shell.quoted(classroom.site_name)}`"
 
 
 def _models(classroom: Classroom, _: Examination) -> Iterator[Result]:
     folder = classroom.models
     if folder is None:
         found = "The site file names no shared folder, so each learner downloads the models."
-        yield Result("note", found, 'Add `models = "DIR"`, and run `shardlab fetch --site FILE`.')
+        yield Result("note", found, f'Add `models = "DIR"`, and run {_fetch(classroom)}.')
         return
     places = [folder]
     missing = []
@@ -119,7 +151,7 @@ def _models(classroom: Classroom, _: Examination) -> Iterator[Result]:
             missing.append(model.name)
     if missing:
         found = f"{folder} lacks {', '.join(missing)}."
-        yield Result("problem", found, "Where there is a network: `shardlab fetch --site FILE`.")
+        yield Result("problem", found, f"Where there is a network, run {_fetch(classroom)}.")
         return
     obstacles = chain.from_iterable(map(access.to_reading, places))
     yield _judged("all models of these lessons", obstacles, "Name a folder on project storage.")
@@ -134,7 +166,7 @@ def _progress(classroom: Classroom, _: Examination) -> Iterator[Result]:
         yield Result("problem", found, "Write the path out.")
     elif not folder.is_dir():
         found = f"There is no folder {folder}."
-        yield Result("problem", found, "Make it with `shardlab fetch --site FILE`.")
+        yield Result("problem", found, f"Make it with {_fetch(classroom)}.")
     elif folder.stat().st_uid != os.geteuid():
         found = f"{folder} belongs to another user, who alone can see the class."
         yield Result("note", found, "If that is not the instructor, name a new folder.")
@@ -144,7 +176,8 @@ def _progress(classroom: Classroom, _: Examination) -> Iterator[Result]:
         yield Result("problem", found, fix)
     else:
         obstacles = chain(access.on_the_way_to(folder), access.at(folder, access.WRITE))
-        yield _judged("the progress folder", obstacles, "Name a folder on project storage.")
+        what = "the progress folder, in which they can write but not read"
+        yield _judged(what, obstacles, "Name a folder on project storage.")
 
 
 def _reservation(name: str, env: dict[str, str]) -> Iterator[Result]:
@@ -192,6 +225,7 @@ def _class_probes(classroom: Classroom) -> list[tuple[str, doctor.Probe]]:
         ("its python", _python),
         ("install", partial(_install, classroom)),
         ("site file", partial(_site_file, classroom)),
+        ("kernel", partial(_kernel, classroom)),
         ("staged", partial(_models, classroom)),
         ("progress", partial(_progress, classroom)),
         ("request", partial(_request, classroom)),

@@ -56,7 +56,7 @@ def notes_on_prerequisites(chosen: Sequence[Path]) -> list[str]:
         if left_out:
             notes.append(
                 f"Lesson {number(lesson)} builds on {in_words(left_out)}, "
-                "which the site file leaves out."
+                "which this class leaves out."
             )
     return notes
 
@@ -71,15 +71,4 @@ def needs_practice_cluster(chosen: Sequence[Path], submit: bool) -> bool:
 
 
 def models(chosen: Sequence[Path], site_name: str | None) -> list[str]:
-    """Every model that these lessons load, on a CPU or on GPUs."""
-    usual = [hub.SMALL_MODEL, hub.larger_model(site_name)]
-    unusual = {
-        "04": [*usual, hub.VISION_MODEL],
-        "12": [hub.EXPERT_MODEL],
-        "13": [],
-        "14": [*usual, hub.SPLIT_MODEL],
-        "16": [*usual, hub.EXPERT_MODEL],
-        "17": [hub.SMALL_MODEL, hub.COMPARED_MODEL],
-    }
-    names = [name for lesson in chosen for name in unusual.get(number(lesson), usual)]
-    return list(dict.fromkeys(names))
+    return hub.of_lessons(map(number, chosen), site_name)

@@ -92,6 +92,7 @@ def _loopback_variables(folder: Path) -> list[str]:
     return [
         f"export LD_PRELOAD={library}${{LD_PRELOAD:+:$LD_PRELOAD}}",
         f"export NSS_WRAPPER_HOSTS={shlex.quote(str(folder / 'hosts'))}",
+        "export SPT_NOENV=1",  # or vLLM, in renaming a process, may overwrite nss_wrapper's setting
         f'export PYTHONPATH={plugin}:"$PYTHONPATH"',
     ]
 
