@@ -72,6 +72,16 @@ def test_one_closed_file_deep_in_the_install_is_found(found, project):
     assert "torch/a.py" in found("install")
 
 
+def test_the_advice_opens_the_install_and_nothing_beside_it(found, project):
+    progress.prepare(Path("lines"))
+    subprocess.run(["chmod", "-R", "go=", "env"], check=True)
+    project.chmod(0o700)
+    for _ in range(2):
+        subprocess.run(["bash", "-c", found("install").split("`")[1]], check=True)
+    assert found("install").startswith("[ok]")
+    assert found("progress", progress="lines").startswith("[ok]")
+
+
 @pytest.mark.parametrize("mode", [0o700, 0o711, 0o744, 0o750, 0o755])
 @pytest.mark.parametrize("closed", ["base", "base/bin", "base/bin/python3", "env"])
 def test_the_verdict_is_what_another_user_meets(mode, closed, project, unavailable):
@@ -111,7 +121,7 @@ def test_a_base_in_the_instructors_own_folder_is_a_problem(found, project, monke
 
 def test_scratch_and_the_progress_folder_must_take_a_learners_files(found, project):
     Path("shared").mkdir()
-    assert "chmod 1777" in found("kernel", scratch=str(project / "shared"))
+    assert "chmod o+wx,+t" in found("kernel", scratch=str(project / "shared"))
     assert "[problem]" not in found("kernel", scratch=f"{project}/$USER")
     assert "mkdir -m 1777" in found("kernel", scratch=str(project / "new"))
     assert not Path("new").exists()

@@ -24,24 +24,34 @@ from shardlab.sites import progress_folder
 from shardlab.teaching import access, environment, kernel, selection
 from shardlab.teaching.classroom import Classroom
 
-TIMEOUT_S = 120  # the install has about 100,000 files, and may be on a slow file system
+TIMEOUT_S = 120  # the install has very many files, and may be on a slow file system
 # These probes of the doctor look at its own user's cache and network.
 _OF_THE_INSTRUCTOR = ("cache", "quota", "models", "token", "hub")
 
 
-def _judged(what: str, obstacles: Iterator[access.Obstacle], elsewhere: str) -> Result:
+def _chmod(obstacle: access.Obstacle, whole: Sequence[Path]) -> str:
+    """Only what is within `whole` is opened with all its contents."""
+    path = shell.quoted(str(obstacle.path))
+    for top in whole:
+        if obstacle.path.resolve().is_relative_to(top.resolve()):
+            return f"chmod -R a+rX {shell.quoted(str(top.resolve()))}"
+    if obstacle.verb == "write to":
+        return f"chmod o+wx,+t {path}"
+    return f"chmod a+x {path}" if obstacle.verb == "enter" else f"chmod a+rX {path}"
+
+
+def _judged(
+    what: str, obstacles: Iterator[access.Obstacle], elsewhere: str, whole: Sequence[Path] = ()
+) -> Result:
     obstacle = access.worst(obstacles)
     if obstacle is None:
         return Result("ok", f"Every user can reach {what}.")
     found = f"Learners need {what}. {obstacle}"
     if obstacle.others:
         return Result("note", found, "Check that every learner is among those.")
-    path = shell.quoted(str(obstacle.path))
     if Path.home().resolve().is_relative_to(obstacle.path):
         return Result("problem", found, f"Leave your home closed. {elsewhere}")
-    if obstacle.verb == "write to":
-        return Result("problem", found, f"Run `chmod 1777 {path}`.")
-    return Result("problem", found, f"If it holds nothing private, run `chmod -R a+rX {path}`.")
+    return Result("problem", found, f"Run `{_chmod(obstacle, whole)}`, and check again.")
 
 
 def _python(_: Examination) -> Iterator[Result]:
@@ -55,7 +65,7 @@ def _python(_: Examination) -> Iterator[Result]:
         "Delete the clone's .venv folders, and install with a Python from a module or from "
         "project storage: `make setup PYTHON=/path/to/python3`."
     )
-    yield _judged("the Python of this install", obstacles, elsewhere)
+    yield _judged("the Python of this install", obstacles, elsewhere, [Path(sys.base_prefix)])
 
 
 def _install(classroom: Classroom, _: Examination) -> Iterator[Result]:
@@ -63,7 +73,7 @@ def _install(classroom: Classroom, _: Examination) -> Iterator[Result]:
     places += [COURSE / ".tools/slurm", Path(sys.prefix)]
     obstacles = chain.from_iterable(map(access.to_reading, places))
     elsewhere = "Clone onto project storage, and run `umask 022` and `make setup` there."
-    yield _judged("the install", obstacles, elsewhere)
+    yield _judged("the install", obstacles, elsewhere, [Path(sys.prefix), *places])
     for key in ("venv", "image"):
         path = _shared_path(classroom, getattr(classroom.site, key))
         if path is None or (key == "image" and classroom.site.runtime == "shifter"):
@@ -72,7 +82,7 @@ def _install(classroom: Classroom, _: Examination) -> Iterator[Result]:
             found = f"The site file's {key}, {path}, does not exist. Real jobs need it."
             yield Result("problem", found, "Correct that key, or leave it out.")
         elif path.resolve() != Path(sys.prefix).resolve():
-            yield _judged(f"the site file's {key}", access.to_reading(path), "Move it.")
+            yield _judged(f"the site file's {key}", access.to_reading(path), "Move it.", [path])
 
 
 def _shared_path(classroom: Classroom, text: str) -> Path | None:
@@ -154,7 +164,8 @@ def _models(classroom: Classroom, _: Examination) -> Iterator[Result]:
         yield Result("problem", found, f"Where there is a network, run {_fetch(classroom)}.")
         return
     obstacles = chain.from_iterable(map(access.to_reading, places))
-    yield _judged("all models of these lessons", obstacles, "Name a folder on project storage.")
+    elsewhere = "Name a folder on project storage."
+    yield _judged("all models of these lessons", obstacles, elsewhere, places)
 
 
 def _progress(classroom: Classroom, _: Examination) -> Iterator[Result]:
