@@ -40,7 +40,7 @@ def test_only_the_chosen_lessons_and_their_data_are_copied(class_file, capsys):
     assert "Lesson 05 builds on lessons 03 and 04" in notes
     assert "Lesson 07 builds on lesson 06" in notes
     assert "Lesson 01" not in notes
-    assert "This course leaves out lesson 06." in text_of("07")
+    assert "Your class leaves out lesson 06." in text_of("07")
 
     assert main(["lessons", "course", "--status"]) == 0
     assert "0 of 5 labs" in capsys.readouterr().out

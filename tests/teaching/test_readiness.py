@@ -63,6 +63,7 @@ def test_a_python_under_a_private_home_is_a_problem(found, project, monkeypatch)
     assert "Only its owner can enter ~" in text
     assert "make setup PYTHON=" in text
     assert "chmod" not in text
+    assert found("install").startswith("[ok]"), "its advice would not help"
 
 
 def test_one_closed_file_deep_in_the_install_is_found(found, project):

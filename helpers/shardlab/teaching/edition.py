@@ -95,7 +95,7 @@ class Edition:
             if not self._leaves_out(number):
                 return link[0]
             lesson = "" if number in words else f"lesson {number}, "
-            return f"{words} ({lesson}not in this course)"
+            return f"{words} ({lesson}not in your class)"
 
         return _LINK_TO_A_LESSON.sub(link_or_words, markdown)
 
@@ -105,7 +105,7 @@ class Edition:
         for lesson in self.lessons:
             if selection.number(lesson) > line[1]:
                 return f"Next: [{title_of(lesson)}]({lesson.name})"
-        return "This is the last lesson of this course."
+        return "This is the last lesson of your class."
 
     def _about_the_class(self) -> str:
         sentences = []
@@ -115,14 +115,17 @@ class Edition:
         if self.site.models:
             sentences.append(
                 "Your class's models are in a shared folder already. "
-                "This lesson shows how to get others for your own work."
+                "To download others as this lesson shows, first run these lines in the terminal:\n"
+                f"\n```bash\nsource {_KERNELS_SCRIPT}\nunset HF_HUB_CACHE HF_HUB_OFFLINE\n```"
             )
+        if self.site.lesson_model:
+            sentences.append("On GPUs, your class has its own model in place of SmolLM2-1.7B.")
         return "".join(f"\n{sentence}\n" for sentence in sentences)
 
     def _markdown(self, text: str, lesson: Path) -> str:
         left_out = selection.lacking(lesson, self.lessons) if self.site.lessons else []
         if left_out:
-            note = f" This course leaves out {selection.in_words(left_out)}."
+            note = f" Your class leaves out {selection.in_words(left_out)}."
             text = selection.PREREQUISITES.sub(lambda line: line[0] + note, text)
         text = text.replace(_OVERVIEW, _OVERVIEW + self._about_the_class())
         text = _NEXT_LESSON.sub(self._next_lesson, text)

@@ -64,7 +64,8 @@ def _try_script(script: str, login_shell: bool, env: Mapping[str, str] | None = 
     done = subprocess.run(
         command, input=f"{script}\ntrue", env=env, capture_output=True, text=True, errors="replace"
     )
-    errors = _PLACE_IN_SCRIPT.sub("", redact(done.stderr.strip()))[-_MOST_ERROR_CHARACTERS:]
+    lines = _PLACE_IN_SCRIPT.sub("", redact(done.stderr.strip())).splitlines()
+    errors = "; ".join(lines)[-_MOST_ERROR_CHARACTERS:]
     if done.returncode != 0:
         raise InputError(
             f"The kernel would not start: {errors}. "

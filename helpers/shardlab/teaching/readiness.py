@@ -54,24 +54,28 @@ def _judged(
     return Result("problem", found, f"Run `{_chmod(obstacle, whole)}`, and check again.")
 
 
+def _obstacles_to_python() -> Iterator[access.Obstacle]:
+    library = Path(sysconfig.get_path("stdlib"), "os.py")
+    yield from access.to_reading(Path(sys.executable).resolve())
+    yield from access.to_reading(library)
+
+
 def _python(_: Examination) -> Iterator[Result]:
-    library = Path(sysconfig.get_path("stdlib"))
-    obstacles = chain(
-        access.to_reading(Path(sys.executable)),
-        access.on_the_way_to(library / "os.py"),
-        access.at(library / "os.py", access.READ),
-    )
     elsewhere = (
-        "Delete the clone's .venv folders, and install with a Python from a module or from "
-        "project storage: `make setup PYTHON=/path/to/python3`."
+        "In the clone, run `rm -r .venv .venv-*`. Then install with a Python from the system, "
+        "a module or project storage: `make setup PYTHON=/usr/bin/python3`."
     )
-    yield _judged("the Python of this install", obstacles, elsewhere, [Path(sys.base_prefix)])
+    what = f"the Python of this install, {Path(sys.executable).resolve()}"
+    yield _judged(what, _obstacles_to_python(), elsewhere, [Path(sys.base_prefix)])
 
 
 def _install(classroom: Classroom, _: Examination) -> Iterator[Result]:
     places = [Path(shardlab.__file__).parent, COURSE / "notebooks", COURSE / "slurm"]
     places += [COURSE / ".tools/slurm", Path(sys.prefix)]
-    obstacles = chain.from_iterable(map(access.to_reading, places))
+    # The install has a link to its Python, whose obstacles are reported with their own cure.
+    reported = set(_obstacles_to_python())
+    all_obstacles = chain.from_iterable(map(access.to_reading, places))
+    obstacles = (obstacle for obstacle in all_obstacles if obstacle not in reported)
     elsewhere = "Clone onto project storage, and run `umask 022` and `make setup` there."
     yield _judged("the install", obstacles, elsewhere, [Path(sys.prefix), *places])
     for key in ("venv", "image"):
@@ -118,7 +122,7 @@ def _kernel(classroom: Classroom, _: Examination) -> Iterator[Result]:
     try:
         complaints = kernel.complaints_for_a_learner(classroom)
     except InputError as error:
-        fix = "A learner's Jupyter has only the variables of a login shell, and not yours."
+        fix = "Use only modules and variables that every login shell has, or write paths out."
         yield Result("problem", str(error), fix)
         return
     if complaints:
