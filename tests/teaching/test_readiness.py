@@ -77,8 +77,8 @@ def test_the_advice_opens_the_install_and_nothing_beside_it(found, project):
     progress.prepare(Path("lines"))
     subprocess.run(["chmod", "-R", "go=", "env"], check=True)
     project.chmod(0o700)
-    for _ in range(2):
-        subprocess.run(["bash", "-c", found("install").split("`")[1]], check=True)
+    for name in ("its python", "install"):
+        subprocess.run(["bash", "-c", found(name).split("`")[1]], check=True)
     assert found("install").startswith("[ok]")
     assert found("progress", progress="lines").startswith("[ok]")
 
