@@ -114,6 +114,11 @@ def call(command: Sequence[str], env: Mapping[str, str], timeout_s: float = 300)
     return done.stdout
 
 
+def own_words(error: ShardlabError) -> str:
+    """What the program itself said, in an error of `call`."""
+    return str(error).partition("): ")[2] or str(error)
+
+
 def job_number(sbatch_output: str) -> str:
     """The new job's number. A site may print lines of its own before it."""
     numbers: list[str] = re.findall(r"(?:batch job |^)(\d+)", sbatch_output, re.MULTILINE)

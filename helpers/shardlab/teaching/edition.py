@@ -22,11 +22,6 @@ _OVERVIEW = "## The course\n"  # in lesson 00
 _SUBMIT = "SUBMIT = True  # jobs go to the real cluster, and cost; False uses the practice cluster"
 
 
-def title_of(lesson: Path) -> str:
-    opening = "".join(json.loads(lesson.read_bytes())["cells"][0]["source"])
-    return opening.partition("\n")[0].removeprefix("# ")
-
-
 def _replaced(text: str, replacements: dict[str, str]) -> str:
     """The keys are patterns. There is one pass, so no value is taken for a placeholder."""
     if not replacements:
@@ -104,7 +99,7 @@ class Edition:
             return line[0]
         for lesson in self.lessons:
             if selection.number(lesson) > line[1]:
-                return f"Next: [{title_of(lesson)}]({lesson.name})"
+                return f"Next: [{selection.title(lesson)}]({lesson.name})"
         return "This is the last lesson of your class."
 
     def _about_the_class(self) -> str:

@@ -37,9 +37,16 @@ def in_words(numbers: Sequence[str]) -> str:
     return f"lessons {', '.join(others)} and {last}" if others else f"lesson {last}"
 
 
+def _opening(lesson: Path) -> str:
+    return "".join(json.loads(lesson.read_bytes())["cells"][0]["source"])
+
+
+def title(lesson: Path) -> str:
+    return _opening(lesson).partition("\n")[0].removeprefix("# ")
+
+
 def _prerequisites(lesson: Path) -> Iterator[str]:
-    opening = "".join(json.loads(lesson.read_bytes())["cells"][0]["source"])
-    for line in PREREQUISITES.findall(opening):
+    for line in PREREQUISITES.findall(_opening(lesson)):
         for first, last in _NUMBER_OR_RANGE.findall(line):
             yield from (f"{one:02}" for one in range(int(first), int(last or first) + 1))
 

@@ -3,6 +3,7 @@
 import html
 from pathlib import Path
 
+from shardlab.teaching import selection
 from shardlab_dev.site import markdown, sources
 from shardlab_dev.site.branding import Branding
 from shardlab_dev.site.slides import ChoiceError, Slide, slides, to_html
@@ -56,7 +57,7 @@ def page(lessons: list[Path]) -> str:
         title = html.escape(sources.title(lesson))
         deck_link = f'<a href="slides/{lesson.stem}.html">{title}</a>'
         slide_count = len(_slides_of(lesson))
-        lesson_link = f"[Lesson {sources.number(lesson)}](notebooks/{lesson.name})"
+        lesson_link = f"[Lesson {selection.number(lesson)}](notebooks/{lesson.name})"
         rows.append((deck_link, str(slide_count), lesson_link))
     table = markdown.table(("Deck", "Slides", "Made from"), rows)
     return f"{_OPENING}\n{table}\n"

@@ -5,7 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from shardlab.teaching.edition import Edition, title_of
+from shardlab.teaching import selection
+from shardlab.teaching.edition import Edition
 from shardlab_dev.site import markdown, sources
 from shardlab_dev.site.branding import Branding
 
@@ -17,7 +18,7 @@ def _front_page(edition: Edition, branding: Branding, readme: str) -> str:
     rows = []
     for lesson in edition.lessons:
         deck = f'<a href="slides/{lesson.stem}.html">Slides</a>'
-        rows.append((f"[{title_of(lesson)}](notebooks/{lesson.name})", deck))
+        rows.append((f"[{selection.title(lesson)}](notebooks/{lesson.name})", deck))
     manual = re.findall(r"(?ms)^## Manual\n.*", readme)
     return "\n\n".join(
         [

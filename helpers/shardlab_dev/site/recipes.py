@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from shardlab.teaching import selection
 from shardlab_dev.site import markdown, sources
 
 NOTES: dict[str, Any] = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text("utf-8"))
@@ -37,7 +38,7 @@ def settings(code: str) -> list[str]:
 
 def _notes(lesson: Path) -> dict[str, Any]:
     """A lesson that recipes.toml lacks has no notes, and still gets its recipe on the page."""
-    return dict(NOTES.get(sources.number(lesson), {}))
+    return dict(NOTES.get(selection.number(lesson), {}))
 
 
 def _title_and_introduction(lesson: Path) -> tuple[str, str]:

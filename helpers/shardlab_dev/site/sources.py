@@ -54,11 +54,6 @@ def title(path: Path) -> str:
     return top_headings[0]
 
 
-def number(lesson: Path) -> str:
-    """The two digits that start the lesson's file name."""
-    return lesson.name[:2]
-
-
 def tagged(cell: Any, tag: str) -> bool:
     return tag in cell.metadata.get("tags", [])
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from shardlab_dev.site import sources
+from shardlab.teaching import selection
 
 _ROW = re.compile(r"(?m)^\| \d+:\d\d \|.*")
 _NUMBERS = r"\d+(?:(?:, | and | to )\d+)*"
@@ -29,5 +29,5 @@ def _linked(decks: Mapping[str, str], mention: re.Match[str]) -> str:
 
 def with_links(page: str, lessons: list[Path]) -> str:
     """`page` is the Markdown of a page in docs/."""
-    decks = {sources.number(lesson): f"../slides/{lesson.stem}.html" for lesson in lessons}
+    decks = {selection.number(lesson): f"../slides/{lesson.stem}.html" for lesson in lessons}
     return _ROW.sub(lambda row: _MENTION.sub(partial(_linked, decks), row[0]), page)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardlab import ShardlabError, cluster, diagnosis, hardware, serving
-from shardlab.cluster import Cluster, for_labs
+from shardlab.cluster import Cluster, for_labs, slurm
 from shardlab.exercises.answers import text
 from shardlab.exercises.runners import shell
 from shardlab.exercises.runners.vllm_calls import Call, Recorder, recorder
@@ -162,9 +162,8 @@ def queued(
     try:
         job = for_labs.submit_as_written(site, script, given)
     except ShardlabError as error:
-        refusal = str(error).partition("): ")[2] or str(error)
         raise NotYet(
-            f"Slurm refused the script.\n{refusal}\n"
+            f"Slurm refused the script.\n{slurm.own_words(error)}\n"
             "Which #SBATCH line asks for something that `sinfo` does not show?"
         ) from error
     try:
