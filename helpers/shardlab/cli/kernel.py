@@ -11,6 +11,12 @@ from shardlab.cli.learner_access import warn_if_learners_cannot_read
 from shardlab.plumbing import paths
 from shardlab.plumbing.options import REPEATED
 
+EPILOG = (
+    "The kernel keeps this shell's modules and cache variables, but no token, in its "
+    "environment.sh. Source that file for the same settings in a terminal. "
+    "If you edit it and register again, your version is kept as environment.sh.previous."
+)
+
 
 def run(
     *,

@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     from shardlab.teaching import course_copy
     from shardlab.teaching.edition import Edition
 
+EPILOG = (
+    "Without --update, only missing files are added. A new version is named NAME.new.ipynb, or "
+    "NAME.new2.ipynb if you have worked in that one too. "
+    "The copy's .shardlab-copy.json records which versions you got. Without that file, whatever "
+    "differs from both the first release and this one counts as changed."
+)
+
 
 def run(
     folder: Annotated[str | None, "the folder of your copy", "DIR"] = None,

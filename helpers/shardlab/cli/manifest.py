@@ -12,6 +12,7 @@ class Replica:
 
     Without --gpu, nothing is planned. The GPUs of --tp are in one pod.
     For runai and lws, each stage has a pod.
+    With --tp or --pp, a model whose own context does not fit gets the longest that does.
     """
 
     gpu: shared.Gpu
@@ -23,7 +24,11 @@ class Replica:
 
 
 class Scaling:
-    """How many."""
+    """How many.
+
+    By default, a replica is full at as many requests of 4,096 tokens as its cache holds, and at 64
+    at most. An update needs GPUs for the old and the new replicas at the same time.
+    """
 
     replicas: Annotated[int, "default: 1; 0 gives the GPUs back when idle", "--min-replicas"]
     max_replicas: Annotated[int, "scale up to this many under load"]
@@ -32,9 +37,13 @@ class Scaling:
 
 
 class Cluster:
-    """Your cluster."""
+    """Your cluster.
 
-    name: Annotated[str, "default: after the model"]
+    The claim is mounted at /models, as HF_HOME. Copy a model from a local folder there.
+    Kubernetes starts a pod whose secret is missing, but Run:ai needs --no-secret.
+    """
+
+    name: Annotated[str, "up to 47 lower-case letters, digits or dashes (default: after the model)"]
     project: Annotated[str, "default: the one that runai or kubectl is set to", "--namespace"]
     pvc: Annotated[str, "the model store (default: model-store)", "CLAIM"]
     secret: Annotated[
@@ -52,6 +61,13 @@ GROUPS = (Replica, shared.Loading, Scaling, Cluster)
 USAGE = (
     "shardlab manifest MODEL --format runai|knative|lws --gpu NAME [options] "
     "[-- flags for vllm serve]"
+)
+EPILOG = (
+    "Give --revision a commit if pods that start later must serve the same files. "
+    "Without --engine-version, the name of --image gives the release. "
+    "From vLLM 0.33 on, there is no image for an NVIDIA driver before 580. "
+    "Before 0.34, FP8 weights get VLLM_USE_DEEP_GEMM=0, as the image may lack nvcc, "
+    "unless the model has sparse attention."
 )
 
 

@@ -4,6 +4,16 @@ from typing import Annotated
 
 from shardlab import InputError
 
+EPILOG = (
+    "The nodes are node1 and node2. Each claims 32 cores and four GPUs, but jobs run on the CPU. "
+    "They share this machine's files. There is no sacct, so use scontrol show job. "
+    "A job script that replaces PATH loses this cluster's srun and vllm. "
+    "In namespaces, each node has its own network without internet, and eth1 has 25 Mbit/s "
+    "if tc and the kernel's sch_tbf are there. With an sshd, laptop COMMAND runs a command in a "
+    "network that reaches only the login node. "
+    "On loopback, each cluster has its own addresses, so a class can run thirty on one node."
+)
+
 
 def run(
     action: Annotated[str, "start, stop or status", "ACTION"],

@@ -7,6 +7,7 @@ from shardlab.cli import shared_options as shared
 
 GROUPS = (shared.ServerJob, shared.ServerLayout, shared.Loading, shared.SiteKeys)
 USAGE = "shardlab script MODEL --site NAME [options] [-- flags for vllm serve]"
+EPILOG = shared.FLAGS_OF_A_JOB
 
 
 def run(

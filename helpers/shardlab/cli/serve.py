@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 
 GROUPS = (shared.ServerJob, shared.ServerLayout, shared.Loading, shared.SiteKeys)
 USAGE = "shardlab serve MODEL --site NAME [options] [-- flags for vllm serve]"
+EPILOG = shared.FLAGS_OF_A_JOB
 
 
 def run(
     model: shared.Model,
     *,
-    dry_run: Annotated[bool, "show the layout and the cost, ask Slurm, and submit nothing"] = False,
+    dry_run: Annotated[
+        bool, "show the layout and the cost, ask Slurm (unless --force), and submit nothing"
+    ] = False,
     no_wait: Annotated[bool, "return once the job is queued"] = False,
     force: shared.Force = False,
     **options: Any,

@@ -9,6 +9,8 @@ from shardlab.cli.signals import exit_on_signals
 if TYPE_CHECKING:
     from shardlab.cluster.reaching import SharedPort
 
+EPILOG = "Every path needs the key, as a bearer token or as a browser's password."
+
 
 def run(
     job: shared.Job = None,

@@ -37,6 +37,14 @@ EngineVersion = Annotated[
     "(default: the course's, or a newer one if the model needs it)",
     "X.Y.Z",
 ]
+FLAGS_OF_A_JOB = (
+    "Flags for vLLM go last, after two dashes, and the plan takes them into account. "
+    "An option above wins over such a flag, which wins over the site's vllm_flags. "
+    "Two different revisions are refused. "
+    "With --enable-auto-tool-choice, the job gets the model's --tool-call-parser if we know it. "
+    "An adapter or a draft model must be downloaded first: "
+    "give shardlab script --fetch the same flags."
+)
 
 
 class Loading:
@@ -70,7 +78,11 @@ class SiteKeys:
 
 
 class ServerJob:
-    """The job."""
+    """The job.
+
+    A commit needs 7 characters or more. For a branch, the job uses the commit that fetch.sh last
+    downloaded. If the model is a folder, it must be that revision's snapshot in a Hub cache.
+    """
 
     site: Site
     revision: Revision
@@ -80,7 +92,10 @@ class ServerJob:
 class ServerLayout:
     """The layout (default: the fewest GPUs that the planner finds enough).
 
-    The GPUs that --tp and --replicas leave become pipeline stages.
+    The GPUs that --tp and --replicas leave become pipeline stages. With --nodes, the default is
+    tensor parallelism inside each node. Replicas are vLLM's data parallelism: each must fit within
+    a node, and they do not work with Ray. Ray must be 2.52 or later, and vLLM's own image has none.
+    A model that cannot be planned needs --nodes, except an embedding model, which gets one GPU.
     """
 
     nodes: Nodes

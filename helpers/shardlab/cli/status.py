@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+EPILOG = "A server is any job of yours that is named vllm-serve, also one that you submit yourself."
+
 
 def run(job: Annotated[str | None, "its number (default: all)", "JOB"] = None) -> None:
     from shardlab.batch.job import status as batch_jobs

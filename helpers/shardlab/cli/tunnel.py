@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 
 LARGEST_PORT = 65535
 RELAY_POLL_MS = 500
+EPILOG = (
+    "The usual tunnel jumps through the login node to the compute node. "
+    "With --through-slurm, a relay on the login node carries all connections through one srun "
+    "step, for as long as ssh runs. That needs shardlab on a file system that the nodes share, "
+    "and Slurm's commands on the PATH of a non-interactive login. "
+    "A job takes that route by itself if node_ssh_port is 0, or if its /tmp is private."
+)
 
 
 def run(
