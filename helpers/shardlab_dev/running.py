@@ -1,6 +1,7 @@
-"""Run one lesson as a learner would get it, under nbmake, and find the processes that it leaves."""
+"""Run one lesson as a learner would get it, under nbmake, and watch its processes and ports."""
 
 import contextlib
+import ipaddress
 import os
 import subprocess
 import sys
@@ -30,6 +31,7 @@ class Run:
     seconds: float
     peak_gib: float
     left_running: list[str]
+    open_ports: set[str]
 
 
 def marked(mark: str) -> list[psutil.Process]:
@@ -49,6 +51,19 @@ def _memory_gib(processes: Iterable[psutil.Process]) -> float:
         with contextlib.suppress(psutil.Error):
             total_bytes += process.memory_full_info().pss
     return total_bytes / GIB
+
+
+def _open_ports(processes: Iterable[psutil.Process]) -> set[str]:
+    """The ports on which these processes listen, and which another machine could reach."""
+    found = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            for connection in process.net_connections("tcp"):
+                address = connection.laddr
+                listens = connection.status == psutil.CONN_LISTEN
+                if listens and not ipaddress.ip_address(address.ip).is_loopback:
+                    found.add(f"{process.name()} on {address.ip}, port {address.port}")
+    return found
 
 
 def _still_running(processes: Iterable[psutil.Process]) -> list[str]:
@@ -93,6 +108,7 @@ def run_in_place(
     environment = variables(mark) | dict(env or {})
     report = notebook.parents[1] / "nbmake.log"
     seen: set[psutil.Process] = set()
+    open_ports: set[str] = set()
     peak_gib = 0.0
 
     started = time.monotonic()
@@ -108,6 +124,7 @@ def run_in_place(
         descendants = psutil.Process(nbmake.pid).children(recursive=True)
         processes = {*marked(mark), *descendants}
         seen |= processes
+        open_ports |= _open_ports(processes)
         if measure:
             peak_gib = max(peak_gib, _memory_gib(processes))
         time.sleep(SAMPLE_INTERVAL_S)
@@ -121,6 +138,7 @@ def run_in_place(
         seconds=seconds,
         peak_gib=peak_gib,
         left_running=left_running,
+        open_ports=open_ports,
     )
 
 

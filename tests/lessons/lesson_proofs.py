@@ -330,10 +330,11 @@ PROOFS = {
 
 
 def run_cleanly(notebook, env=None):
-    """Run a learner's copy of a lesson, which must pass and leave no process behind."""
+    """Run a learner's copy of a lesson, which must pass, stay private and leave nothing."""
     run = running.run_in_place(notebook, env)
     assert run.passed, run.report
     assert run.left_running == []
+    assert run.open_ports == set()
 
 
 def run_whole(notebook, unavailable):

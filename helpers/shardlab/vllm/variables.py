@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from shardlab.vllm.deep_gemm import WITHOUT_DEEP_GEMM, compiles_here
 
@@ -9,6 +10,7 @@ QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEME
 # Most of a start on a CPU is each process importing vLLM. With this variable, an engine of one rank
 # runs the model itself and starts no worker process. A server's engine of several ranks ignores it.
 FEWER_PROCESSES = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+PLUGIN_FOLDER = Path(__file__).with_name("plugin")  # vLLM loads it from PYTHONPATH
 
 
 def tuning_variables(on_gpus: bool, ranks: int, threads: int) -> dict[str, str]:
@@ -48,6 +50,8 @@ def local_variables(gpu_ids: Sequence[str] = (), ranks: int = 1, cores: int = 1)
     """For an engine of `ranks` processes on this host: on these GPUs, or else on `cores` cores."""
     threads = max(1, cores // ranks)
     variables = isolating_variables(gpu_ids) | tuning_variables(bool(gpu_ids), ranks, threads)
+    folders = [str(PLUGIN_FOLDER), os.environ.get("PYTHONPATH")]
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if not gpu_ids:
         # A practice cluster has the variables for two ranks, but a job on it may start only one.
         variables |= FEWER_PROCESSES

@@ -88,7 +88,7 @@ def write_for_namespaces(folder: Path, first_pid: int) -> None:
 def _loopback_variables(folder: Path) -> list[str]:
     """Shell lines that let a job find the nodes by name, and keep vLLM's ports on them."""
     library = shlex.quote(str(folder / NSS_WRAPPER))
-    plugin = shlex.quote(str(FILES / "loopback/plugin"))
+    plugin = shlex.quote(str(variables.PLUGIN_FOLDER))
     return [
         f"export LD_PRELOAD={library}${{LD_PRELOAD:+:$LD_PRELOAD}}",
         f"export NSS_WRAPPER_HOSTS={shlex.quote(str(folder / 'hosts'))}",

@@ -1,8 +1,8 @@
 """A vLLM plug-in that keeps the ranks' meeting point, torch's TCPStore, on its node's own address.
 
-torch listens there on every address of the machine. On the loopback cluster, that would be open to
-the network, and two learners with the same --master-port would meet each other's ranks.
-Only that cluster's commands put this folder on PYTHONPATH.
+vLLM opens one for replicas and for several nodes, and torch then listens on every address of the
+machine, without a password. The lessons' engines and the loopback cluster put this folder on
+PYTHONPATH. It imports nothing of shardlab, because vLLM may be in another environment.
 """
 
 import functools
@@ -14,7 +14,8 @@ from typing import Any
 def _as_one_number(address: str) -> str:
     """A spelling of the address that nss_wrapper leaves to the C library.
 
-    torch first asks for an address's IPv6 form. nss_wrapper refuses that, and torch asks for ever.
+    torch first asks for an address's IPv6 form. The loopback cluster's nss_wrapper refuses that,
+    and torch asks for ever.
     """
     return str(int(ipaddress.IPv4Address(address)))
 
