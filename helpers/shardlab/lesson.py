@@ -16,7 +16,7 @@ from typing import Any
 
 from shardlab import InputError, ShardlabError, gpu_specs, hardware, hub, models
 from shardlab.models import hub_client
-from shardlab.plumbing import cell_order, quiet
+from shardlab.plumbing import quiet, slips
 from shardlab.settings import Engine, Settings, choose
 from shardlab.vllm import variables
 from shardlab.vllm.variables import QUIET
@@ -159,5 +159,5 @@ def chosen_settings() -> Settings:
     if "torch" in sys.modules:  # imported first, so it has not seen the variable
         sys.modules["torch"].set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
     quiet.hide_loading_bars()
-    cell_order.install()  # a cell that misses a variable then names the cell to run first
+    slips.install()
     return settings

@@ -34,6 +34,7 @@ def _fingerprint(target: str, environment: Path) -> str:
     """A hash of everything that decides which packages are installed."""
     inputs = [
         ROOT / "pyproject.toml",
+        ROOT / "helpers/shardlab/teaching/kernel.json",  # it is copied into the environment
         Path(__file__),
         Path(vllm_build.__file__),
         *sorted(PINS.iterdir()),

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from shardlab.plumbing import cell_order
+from shardlab.plumbing import cell_order, slips
 from shardlab_dev import running
 
 CELL_TIMEOUT_S = 900
@@ -28,7 +28,10 @@ class Kernel:
     def __init__(self, folder):
         self.mark = uuid.uuid4().hex
         self.manager, self.client = start_new_kernel(
-            cwd=folder, env=running.variables(self.mark), startup_timeout=300
+            kernel_name="shardlab",
+            cwd=folder,
+            env=running.variables(self.mark),
+            startup_timeout=300,
         )
 
     def run(self, source, interrupt_after_s=None):
@@ -57,6 +60,10 @@ class Kernel:
         if not self.client.shell_channel.socket.poll(1000 * seconds):
             self.manager.interrupt_kernel()
 
+    def restart(self):
+        self.manager.restart_kernel()
+        self.client.wait_for_ready(timeout=300)
+
     def close(self):
         self.client.stop_channels()
         self.manager.shutdown_kernel()
@@ -80,9 +87,13 @@ def says_what_to_run(error):
 @pytest.mark.parametrize("lesson", running.LESSONS, ids=lambda lesson: lesson.stem)
 def test_a_learner_who_interrupts_repeats_and_goes_back(lesson, kernel, vllm_installed):
     cells = [cell.source for cell in nbformat.read(lesson, 4).cells if cell.cell_type == "code"]
-    for source in cells:
-        # Imports are protected from interrupts only after the first cell's lesson.start().
-        error, _ = kernel.run(source, None if source == cells[0] else INTERRUPT_AFTER_S)
+    for number, source in enumerate(cells):
+        error, _ = kernel.run(source, INTERRUPT_AFTER_S)
+        if error and "Restart the kernel" in error[1]:
+            kernel.restart()
+            for earlier in cells[: number + 1]:
+                assert kernel.run(earlier)[0] is None, earlier
+            continue
         # A cell with `await` is interrupted by cancelling it.
         assert error is None or error[0] in ("KeyboardInterrupt", "CancelledError"), (source, error)
         if error or not STARTS_VLLM.search(source):
@@ -94,10 +105,19 @@ def test_a_learner_who_interrupts_repeats_and_goes_back(lesson, kernel, vllm_ins
             error, _ = kernel.run(source)
             assert error is None or says_what_to_run(error), (source, error)
 
+    kernel.restart()
+    for source in reversed(cells[2:]):  # the first two hold the imports
+        if "import " not in source:
+            error, _ = kernel.run(source)
+            assert error is None or says_what_to_run(error), (source, error)
+
 
 @pytest.mark.slow
 def test_each_kind_of_advice_in_a_kernel(kernel, stand_in_env):
-    start = "server = serving.start(command, env, log='a.log')\nserver.wait_until_ready()"
+    assert "This kernel has just started" in kernel.run("print(settings)")[0][1]
+
+    start = "# Start the server\nserver = serving.start(command, env, log='a.log')"
+    start += "\nserver.wait_until_ready()"
     ask = "httpx.Client(transport=httpx.HTTPTransport(uds=str(socket))).get('http://a/health')"
     for source in (
         "import httpx\nfrom shardlab import lesson, serving\nlesson.start(fetch=False)",
@@ -105,6 +125,7 @@ def test_each_kind_of_advice_in_a_kernel(kernel, stand_in_env):
         "command = ['vllm', 'serve', 'a/b', '--uds', socket]",
         start,
         ask,
+        "def later():\n    pool.submit(serving.start(x))",
         "server.stop()",
         "# the weights\nmodel = [1]",
         "lesson.free_memory('model')",
@@ -118,7 +139,7 @@ def test_each_kind_of_advice_in_a_kernel(kernel, stand_in_env):
     assert "Run All Above" in kernel.run("print(tokenizer)")[0][1]
     error, _ = kernel.run(ask)
     assert says_what_to_run(error)
-    assert "`server = serving.start(" in error[1]
+    assert "`# Start the server`" in error[1]
     assert kernel.run(start)[0] is None
     assert kernel.run(ask)[0] is None
 
@@ -128,23 +149,33 @@ def test_each_kind_of_advice_in_a_kernel(kernel, stand_in_env):
     assert "Traceback" in traceback
 
 
-@pytest.mark.slow
-def test_an_interrupt_waits_for_an_import_and_a_second_one_does_not(kernel, tmp_path):
-    interrupt = "import os, signal, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.sleep(0.1)\n"
-    (tmp_path / "inner.py").write_text(interrupt)
-    (tmp_path / "library.py").write_text("import inner\nprint('loaded')")
-    (tmp_path / "hanging.py").write_text(2 * interrupt + "print('loaded')")
-    kernel.run(f"import sys\nsys.path.append({str(tmp_path)!r})")
-    kernel.run("from shardlab import lesson\nlesson.start(fetch=False)")
+INTERRUPT = "import os, signal, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.sleep(5)\n"
 
-    for source, expected in (
-        ("import library\nprint('next line')", "loaded\n"),
-        ("import hanging", ""),
-        (interrupt + "print('next line')", ""),
-    ):
-        error, printed = kernel.run(source)
-        assert (error[0], printed) == ("KeyboardInterrupt", expected)
-        assert kernel.run("print(sys.gettrace())") == (None, "None\n")
+
+@pytest.mark.slow
+def test_an_interrupt_is_one_line(kernel):
+    name, text = kernel.run(INTERRUPT)[0]
+    assert (name, text) == ("KeyboardInterrupt", slips.STOPPED)
+    name, text = kernel.run("import asyncio\nawait asyncio.sleep(60)", interrupt_after_s=2)[0]
+    assert (name, text) == ("CancelledError", slips.STOPPED)
+    assert "Restart" not in kernel.run("1 / 0")[0][1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reaction", ["raise", "raise ImportError('initialization failed')"])
+def test_after_an_interrupted_import_each_error_says_to_restart(reaction, kernel, tmp_path):
+    (tmp_path / "inner.py").write_text(INTERRUPT)
+    library = f"try:\n    import inner\nexcept KeyboardInterrupt:\n    {reaction}"
+    (tmp_path / "library.py").write_text(library)
+
+    first_cell = f"import sys\nsys.path.append({str(tmp_path)!r})\nimport library"
+    assert "Restart the kernel" in kernel.run(first_cell)[0][1]
+    name, text = kernel.run("sys.half_loaded")[0]
+    assert name == "AttributeError"
+    assert "Restart the kernel" in text
+
+    kernel.restart()
+    assert "Restart" not in kernel.run("1 / 0")[0][1]
 
 
 def test_a_cell_that_only_deletes_a_variable_is_not_the_one_to_run():
@@ -155,4 +186,12 @@ def test_a_cell_that_only_deletes_a_variable_is_not_the_one_to_run():
 
 def test_curl_in_a_bash_cell_gets_advice_too():
     error = subprocess.CalledProcessError(7, b"curl http://localhost")
-    assert "has been stopped" in cell_order.advice(error, ["serving.start(x)", "%%bash"])
+    assert "No server answers" in cell_order.advice(error, ["# Start the server", "%%bash"])
+    assert cell_order.advice(error, ["serving.start(x)", "%%bash"]) is None
+
+
+@pytest.mark.parametrize("number", [5, 8, 14, 16])
+def test_a_lesson_marks_the_cell_whose_server_its_later_cells_use(number):
+    cells = nbformat.read(running.LESSONS[number], 4).cells
+    (marked,) = [cell.source for cell in cells if cell.source.startswith(cell_order.SERVER_MARK)]
+    assert "wait_until_ready()" in marked

@@ -13,7 +13,7 @@ from huggingface_hub import constants
 from shardlab import cluster, hub
 from shardlab.cli import main
 from shardlab.models import files
-from shardlab.plumbing import shell
+from shardlab.plumbing import shell, slips
 
 OWN_KERNEL = "jupyter/kernels/shardlab"
 HUB_KERNEL = "hub/share/jupyter/kernels/shardlab"
@@ -52,8 +52,9 @@ def own_cache(tmp_path, monkeypatch):
 def kernel_sees(folder, **variables):
     """The variables that a kernel starts with, under a hub that has an environment of its own."""
     argv = json.loads((folder / "kernel.json").read_text())["argv"]
-    assert argv[-5:] == [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    command = [word.replace("{resource_dir}", str(folder)) for word in argv[:-5]]
+    python = argv.index(sys.executable)
+    assert argv[python + 1 : python + 4] == ["-m", "ipykernel_launcher", f"--ext={slips.__name__}"]
+    command = [word.replace("{resource_dir}", str(folder)) for word in argv[:python]]
     env = {"PATH": "/usr/bin:/bin", "HOME": str(Path.cwd()), "USER": "pat", "PYTHONPATH": "/hub"}
     env.update(variables)
     printed = subprocess.check_output([*command, "env", "-0"], env=env, text=True)

@@ -6,19 +6,13 @@ The advice comes from the cells that the kernel has run so far, so it suits an e
 import re
 import subprocess
 import symtable
-import sys
 from collections.abc import Sequence
-from types import TracebackType
-from typing import Any
 
-from shardlab import InputError
-from shardlab.plumbing import interrupts
-
-_STARTS_A_SERVER = re.compile(r"serving\.start\(|\.submit\(")
+SERVER_MARK = "# Start the server"  # a lesson begins that cell with these words
 _CONNECTION_ERRORS = ("ConnectError", "APIConnectionError", "RemoteProtocolError", "ReadError")
 _CURL_CANNOT_CONNECT = 7
-_NUMBER_WITH_COMMAS = re.compile(r"\b\d{1,3}(,\d{3})+\b")
 _QUOTED_CHARACTERS = 60
+_RUN_ABOVE = "choose Run > Run All Above Selected Cell"
 
 
 def assigned_names(cell: str) -> set[str]:
@@ -44,9 +38,14 @@ def _for_missing_name(name: str, earlier_cells: Sequence[str]) -> str:
     for cell in earlier_cells:
         if name in assigned_names(cell):
             return f"`{name}` was freed, or its cell did not finish: run {_name_of(cell)} again."
+    if not any(map(assigned_names, earlier_cells)):
+        return (
+            f"`{name}` is not defined. This kernel has just started, and so it has no variables: "
+            f"{_RUN_ABOVE}, and then run this cell again."
+        )
     return (
-        f"`{name}` is not defined: check its spelling, "
-        "or choose Run > Run All Above Selected Cell to run the cells that you have skipped."
+        f"`{name}` is not defined: check its spelling. "
+        f"If you have skipped cells or restarted the kernel, {_RUN_ABOVE}."
     )
 
 
@@ -64,42 +63,9 @@ def advice(error: BaseException, cells: Sequence[str]) -> str | None:
         return _for_missing_name(error.name, other_cells)
     if _cannot_connect(error):
         for cell in reversed(earlier_cells):
-            if _STARTS_A_SERVER.search(cell):
+            if cell.lstrip().startswith(SERVER_MARK):
                 return (
-                    f"The server has been stopped, or its job has ended: run {_name_of(cell)} "
-                    "again, and then the cells from there to this one."
+                    "No server answers there. If the lesson's server or its job has ended, run "
+                    f"{_name_of(cell)} again, and then the cells from there to this one."
                 )
     return None
-
-
-def _show(
-    shell: Any,
-    kind: type[BaseException],
-    error: BaseException,
-    traceback: TracebackType,
-    tb_offset: int | None = None,
-) -> None:
-    # IPython's history holds each cell as plain Python, with the one that runs now at its end.
-    sentence = advice(error, shell.history_manager.input_hist_parsed)
-    if sentence:
-        shell.showtraceback((InputError, InputError(sentence), traceback), tb_offset=tb_offset)
-    else:
-        shell.showtraceback((kind, error, traceback), tb_offset=tb_offset)
-
-
-def _explain_commas(result: Any) -> None:
-    """Python refuses 1,048,576 before the cell runs, with a message about octal numbers."""
-    error = getattr(result, "error_before_exec", None)
-    number = _NUMBER_WITH_COMMAS.search(getattr(error, "text", None) or "")
-    if number and "leading zeros" in str(error):
-        print(f"Python needs that number without commas: write {number[0].replace(',', '_')}.")
-
-
-def install() -> None:
-    """Give this advice in the running notebook, if there is one, and protect its imports."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
-    if shell is not None:
-        shell.set_custom_exc((Exception,), _show)
-        shell.events.register("pre_run_cell", interrupts.wait_for_imports)
-        shell.events.register("post_run_cell", _explain_commas)
