@@ -11,6 +11,7 @@ from shardlab.deploy.service import Service, name_after
 from shardlab.memory.report.notes import uncounted_notes
 from shardlab.memory.report.plan import objection
 from shardlab.models import traits
+from shardlab.plumbing.arguments import reads_arguments
 from shardlab.plumbing.options import check_counts
 from shardlab.plumbing.suggestions import suggestion
 from shardlab.vllm import (
@@ -121,6 +122,7 @@ def _does_without_deep_gemm(of_model: traits.Traits, release: str) -> bool:
     return has_the_choice and deep_gemm.takes_deep_gemm_unchecked(releases.version_of(release))
 
 
+@reads_arguments
 def manifest(
     model: str | os.PathLike[str],
     format: str,

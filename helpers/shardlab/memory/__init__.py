@@ -25,6 +25,7 @@ from shardlab.memory.report.plan import Plan
 from shardlab.models import describe, traits
 from shardlab.models.built_in import MODELS
 from shardlab.models.shape import Shape
+from shardlab.plumbing.arguments import reads_arguments
 from shardlab.plumbing.options import check_counts
 from shardlab.vllm import engine_options, release_choice, revision_flag, user_flags
 from shardlab.vllm.engine_options import EngineOptions
@@ -92,6 +93,7 @@ def _chosen_layout(
     return choose.fill_gpus(workload, gpus) if gpus else choose.one_engine(workload)
 
 
+@reads_arguments
 def plan(
     model: str | os.PathLike[str],
     gpu: str | None = None,

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from shardlab.cluster.launch import Launch, prepare
 from shardlab.cluster.scripts import server, steps
+from shardlab.plumbing.arguments import reads_arguments
 
 
+@reads_arguments
 def script(
     model: str | os.PathLike[str],
     site: str | os.PathLike[str] | None = None,
