@@ -1,5 +1,6 @@
 """The lessons as committed, and the learner's copy of them."""
 
+import ast
 import json
 import re
 import subprocess
@@ -131,6 +132,29 @@ def test_no_cell_changes_a_variable_under_an_earlier_cell(path):
     """So a learner may go back to any cell, and it means what it meant the first time."""
     sources = [cell.source for cell in cells(path) if cell.cell_type == "code"]
     assert names_with_two_meanings(sources) == []
+
+
+def numbers_typed_twice(source):
+    """The numbers that a cell computes with, and that a title or a printed text repeats."""
+    tree = ast.parse(TransformerManager().transform_cell(source))
+    used, shown = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and type(node.value) is int and node.value > 2:
+            used.add(node.value)
+        is_label = isinstance(node, ast.keyword) and node.arg in ("title", "source", "x", "y")
+        if is_label or (isinstance(node, ast.Call) and ast.unparse(node.func) == "print"):
+            texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+            words = " ".join(text for text in texts if " " in str(text)).replace(",", "")
+            shown.update(map(int, re.findall(r"(?<![\w.-])\d+(?![\w.%-])", words)))
+    return used & shown
+
+
+@each_lesson
+def test_an_output_follows_a_changed_number(path):
+    assert numbers_typed_twice("f(8192)\nprint(f'{n} of 8,192 tokens')") == {8192}
+    for cell in cells(path):
+        if cell.cell_type == "code":
+            assert numbers_typed_twice(cell.source) == set(), cell.source
 
 
 def test_a_recipe_that_redefines_a_function_is_found():

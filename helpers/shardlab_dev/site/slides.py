@@ -18,6 +18,9 @@ PREDICT = "**Predict.**"
 _LINK = re.compile(r"\[([^]]+)\]\([^)\s]+\)")
 _SENTENCE_BREAK = re.compile(r"(?:(?<=[.?!])|(?<=\.\))|(?<=\.\*\*))\s+(?=[A-Za-z`*(\"])")
 _MARKUP = re.compile(r"[*`>|#]|^- ")
+_ABOUT_THE_NOTEBOOK = re.compile(
+    r"\b(?:next|first|this|that|its|the) cells?\b|(?:as|one|code) (?:above|below)\b", re.IGNORECASE
+)
 
 
 class Slide(NamedTuple):
@@ -138,6 +141,11 @@ def _about_text(blocks: list[str], starts: list[str]) -> list[str]:
     return _nearest_paragraph(blocks[at:]) or _nearest_paragraph(reversed(blocks[:at]))
 
 
+def _for_a_speaker(paragraph: str) -> str:
+    """Without the sentences that point to a place in the notebook, which a slide does not show."""
+    return " ".join(one for one in _pieces(paragraph) if not _ABOUT_THE_NOTEBOOK.search(one))
+
+
 def _notes(cells: list[Any], index: int, kind: str, choice: dict[str, Any]) -> str:
     """The author's own note, and then what the same section of the lesson says about this cell."""
     afterwards = _nearest_paragraph(_blocks(cells[index + 1 :]))
@@ -148,7 +156,7 @@ def _notes(cells: list[Any], index: int, kind: str, choice: dict[str, Any]) -> s
     else:
         paragraphs = afterwards or _nearest_paragraph(reversed(_blocks(cells[:index])))
     own = [f"**{choice['notes']}**"] if "notes" in choice else []
-    return to_html("\n\n".join([*own, *paragraphs]))
+    return to_html("\n\n".join([*own, *map(_for_a_speaker, paragraphs)]))
 
 
 def _title_slide(source: str) -> Slide:
