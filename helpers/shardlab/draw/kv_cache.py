@@ -8,6 +8,7 @@ from typing import NamedTuple
 from IPython.display import Image
 from matplotlib.axes import Axes
 
+from shardlab import InputError
 from shardlab.draw.canvas import COLOURS, INK, PALE, canvas, finish
 from shardlab.draw.sheet import LIGHT_BLUE, LIGHT_GREY, LIGHT_ORANGE, Sheet
 
@@ -19,6 +20,8 @@ def growing_cache(prompt: Sequence[str], answer: Sequence[str]) -> Image:
         prompt: The prompt's tokens, as text.
         answer: The answer's tokens, one for each pass. All but the last enter the cache.
     """
+    if not (prompt and answer):
+        raise InputError("The picture needs at least one token in `prompt`, and one in `answer`.")
     tokens = [*prompt, *answer]
     width = 70 / (len(tokens) - 1)
     with canvas(1.2 + 0.62 * len(answer)) as figure:
@@ -76,6 +79,11 @@ def paged_cache(lengths: Mapping[str, int], *, max_tokens: int, block_tokens: in
         max_tokens: How many tokens the first cache reserves for each conversation.
         block_tokens: How many tokens one block holds.
     """
+    if block_tokens < 1:
+        raise InputError("block_tokens must be at least 1.")
+    longest = max(lengths.values(), default=0)
+    if longest > max_tokens:
+        raise InputError(f"A conversation has {longest} tokens. Raise max_tokens to that, or more.")
     blocks_each = math.ceil(max_tokens / block_tokens)
 
     def block_of(name: str, index: int) -> _Block:
