@@ -2,6 +2,10 @@
 
 Each part of notebooks/recorded.json that this GPU can run is replaced, and names this GPU. The
 other parts stay as they are, with the name of their own GPU. Nothing is downloaded.
+
+Lesson 04 draws a floor only for the parts from the same GPU as `transformers`, which has the
+bandwidth. Lesson 13's lab has runs of its own, which a new recording does not change. The H100's
+figures from vLLM were taken by this method, but with separate scripts.
 """
 
 import argparse

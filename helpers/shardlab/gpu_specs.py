@@ -1,4 +1,9 @@
-"""Published figures for common GPUs. docs/planner.md names the sources."""
+"""Published figures for common GPUs.
+
+They come from aiconfigurator, Stas Bekman's ml-engineering and the vendors' data sheets. The
+visible memory comes from public logs. Unverified: the visible memory and the bandwidth of the
+A100-64GB, which is Leonardo's (https://leonardo-supercomputer.cineca.eu/hpc-system).
+"""
 
 import re
 from dataclasses import dataclass, replace

@@ -5,9 +5,10 @@
 
 import re
 import sys
+from collections import Counter
 
 from shardlab.diagnosis.advice import general_advice
-from shardlab.diagnosis.catalogue import KINDS, Entry, entries
+from shardlab.diagnosis.catalogue import EVIDENCE, KINDS, Entry, entries
 from shardlab_dev.site import markdown
 
 # An underscore inside a word is not markup, so it needs no backslash.
@@ -43,18 +44,22 @@ def _section(entry: Entry) -> str:
 
 
 def known_messages() -> str:
-    """A list of the topics, the kinds of message, and a section for each message."""
+    """The topics, the kinds of message and of evidence, and a section for each message."""
     topics: dict[str, list[Entry]] = {}
     for entry in entries():
         topics.setdefault(entry.topic, []).append(entry)
     contents = []
     for topic, group in topics.items():
         contents.append(f"- [{topic}](#{markdown.anchor(topic)}) ({len(group)})")
+    counts = Counter(entry.evidence for entry in entries())
+    evidence = [(name, str(counts[name]), meaning) for name, meaning in EVIDENCE.items()]
     parts = [
         "## Topics",
         "\n".join(contents),
         "A message is of the kind `cause` unless its section names another:",
         markdown.table(("Kind", "Meaning"), KINDS.items()),
+        "Its evidence shows that the message exists, and not that its fix works:",
+        markdown.table(("Evidence", "Messages", "Meaning"), evidence),
     ]
     for topic, group in topics.items():
         parts.append(f"## {topic}")

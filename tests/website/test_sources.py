@@ -2,12 +2,14 @@
 
 import re
 import shlex
+import shutil
 
 import nbformat
 import pytest
 
 from shardlab import memory
-from shardlab.cli import parsing
+from shardlab.cli import main, parsing
+from shardlab_dev import readme_picture
 from shardlab_dev.site import links, recipes, sources
 from shardlab_dev.site import slides as site_slides
 from shardlab_dev.site.__main__ import build
@@ -139,3 +141,31 @@ def test_the_cheat_sheet_agrees_with_the_package_and_the_lessons(root):
         for model, gib in zip(("Llama-3.1-8B", "Llama-3.1-70B"), stated, strict=True):
             plan = memory.plan(model, "B200", gpus=1, quantization=quantization)
             assert plan.weights_gib_per_gpu == pytest.approx(float(gib), rel=0.01)
+
+
+def test_the_readme_shows_the_recorded_runs(root, tmp_path):
+    for folder in ("docs", "notebooks"):
+        (tmp_path / folder).mkdir()
+    shutil.copy(root / "notebooks/recorded.json", tmp_path / "notebooks")
+    assert readme_picture.write(tmp_path) in (root / "README.md").read_text()
+    assert (tmp_path / readme_picture.PICTURE).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", ["README", "docs/batch", "docs/planner", "docs/troubleshooting"])
+def test_the_commands_on_a_page_have_real_options(root, page):
+    text = (root / f"{page}.md").read_text().replace("\\\n", "")
+    commands = re.findall(r"(?m)^shardlab ([^#>\n]+)", text)
+    assert commands
+    for command in commands:
+        parsing.parse(shlex.split(command))
+
+
+def test_the_planner_prints_what_its_page_shows(root, capsys, monkeypatch):
+    monkeypatch.delenv("SHARDLAB_SITE", raising=False)
+    page = (root / "docs/planner.md").read_text()
+    examples = re.findall(r"(?s)```console\n\$ shardlab (.+?)\n(.+?)```", page)
+    assert examples
+    for command, shown in examples:
+        assert main(shlex.split(command)) == 0
+        printed = capsys.readouterr().out.splitlines()
+        assert [line for line in shown.splitlines() if line not in (*printed, "...")] == []

@@ -138,7 +138,7 @@ class _Asking:
     temperature: Annotated[float, "how random the answers are; 0 is greedy", "T"] = 0
     top_p: Annotated[float | None, "sample among the likeliest tokens that add up to P", "P"] = None
     top_k: Annotated[int | None, "sample among the K likeliest tokens", "K"] = None
-    seed: Annotated[int | None, "make sampling repeatable"] = None
+    seed: Annotated[int | None, "make sampling repeatable; row n gets this seed plus n"] = None
     stop: Annotated[
         str | Sequence[str] | None,
         "end an answer at this text; on the command line, \\n is a line break",

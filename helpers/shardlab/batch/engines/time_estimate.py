@@ -1,4 +1,4 @@
-"""How long each engine would take for a file, start included. docs/batch.md gives the sources.
+"""How long each engine would take for a file, start included.
 
 The time to read the weights from disk is the same for both engines, and is left out.
 """

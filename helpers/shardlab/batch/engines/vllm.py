@@ -2,7 +2,7 @@
 
 Requests are added as others finish, so vLLM always has work, and each answer is saved at once.
 `LLM.generate` returns only when all its prompts are done, so this calls `add_request` and `step` of
-its `LLMEngine`. docs/batch.md says why this is not a private `vllm serve`.
+its `LLMEngine`. A private `vllm serve` would be slower, as docs/measurements.md shows.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,14 @@
-"""The files of the folder OUT.progress. docs/batch.md gives their format."""
+"""The files of the folder OUT.progress, in format 1. Later releases must still read them.
+
+run.json      `format`, a digest of the prompts, the model and its `revision`, the `software`, and
+              the settings. `empty_rows` has the numbers of the rows that ask nothing.
+K-of-N.jsonl  One answer in each line, in the order of finishing. Its `row` counts from 0, without
+              the blank rows. A row may have several lines: a complete answer counts before one
+              that was cut short, and that counts before an error.
+K-of-N.pace   The speed of the latest run.
+set-aside-N   An earlier run's output and answers. Naming that output as OUT continues the run.
+written.txt   The SHA-256 of each OUT that was written, and its number of rows.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,9 @@
-"""What run.json says about a run and its model, and whether a later run is the same one."""
+"""What run.json says about a run and its model, and whether a later run is the same one.
+
+A model that is loaded here is known by its commit, and by a digest of its config and of samples of
+its weights. A job of --site adds its server's number type, and the flags that change answers. Any
+other server is known by the `root` that /v1/models gives, or else only by the model's name.
+"""
 
 import hashlib
 import json

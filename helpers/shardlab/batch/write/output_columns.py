@@ -1,4 +1,8 @@
-"""The output's columns: the input's own, and then those of the answer."""
+"""The output's columns: the input's own, and then those of the answer.
+
+With a schema, a table also gets each top-level field of the responses. A nested value is JSON text
+there, except in Parquet. A field that is named like one of our columns gets `response_` in front.
+"""
 
 import functools
 import json

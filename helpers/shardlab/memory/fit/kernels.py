@@ -1,6 +1,7 @@
 """Which formats of weights and cache start on which GPUs in the pinned vLLM. Only this decides it.
 
 tests/stack/test_kernels.py holds it against vLLM's own choice of kernels on simulated GPUs.
+No kernel runs there, so the failure of INT8 on Blackwell comes from public reports.
 """
 
 import re

@@ -1,6 +1,7 @@
 """What an engine needs on each GPU besides weights and cache.
 
-These are estimates. docs/planner.md gives their basis.
+These are estimates, modelled on vLLM's source and on the logs that docs/measurements.md lists. No
+log backs the parts for images and for the index of sparse attention.
 """
 
 from shardlab.gpu_specs import GpuSpec, generation, is_amd

@@ -1,6 +1,6 @@
 """What a Slurm job must ask for besides GPUs: time, main memory and CPUs.
 
-These are cautious estimates. docs/planner.md gives their basis.
+These are cautious estimates, which no measurement backs.
 """
 
 import math

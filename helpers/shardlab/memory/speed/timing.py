@@ -1,6 +1,6 @@
-"""From a layout's work to its time. Lesson 13 derives this, and docs/planner.md gives its accuracy.
+"""From a layout's work to its time. Lesson 13 derives a simpler form of this.
 
-`python -m shardlab_dev.fit_speed` finds FITTED.
+`python -m shardlab_dev.fit_speed` finds FITTED, and docs/measurements.md gives its accuracy.
 """
 
 import math
