@@ -145,6 +145,42 @@ def test_a_refusal_is_explained_and_not_retried(server, status, message, expecte
     assert len(server.requests) == 1
 
 
+NGINX = """<html>
+<head><title>{0}</title><style>h1 {{ color: red }}</style><script>go()</script></head>
+<body><center><h1>{0}</h1></center><hr><center>nginx &amp; co</center></body>
+</html>"""
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "expected"),
+    [
+        (502, NGINX.format("Bad Gateway"), "server (HTTP 502: Bad Gateway nginx & co). Check"),
+        (413, NGINX.format("Too Large"), "Shorten the message. (HTTP 413: Too Large nginx & co)"),
+        (404, NGINX.format("Not Found"), "HTTP 404: Not Found nginx & co Check the address"),
+        (400, '{"detail": "No such role"}', "(HTTP 400: No such role)."),
+        (422, '{"detail": [{"msg": "One", "loc": [1]}, {"msg": "Two"}]}', "(HTTP 422: One; Two)."),
+        (400, '{"error": {"message": "<image> is not allowed"}}', ": <image> is not allowed)."),
+        (500, '{"error": {"message": "", "type": "Crash"}}', "(HTTP 500: type: Crash)."),
+        (500, '{"error": true, "message": "No memory"}', "(HTTP 500: No memory)."),
+        (200, event({"error": {"message": "No memory", "code": 500}}), "answer: No memory. Its"),
+        (200, event({"error": "No memory."}), "answer: No memory. Its"),
+    ],
+)
+def test_an_error_is_shown_as_plain_text(server, status, reply, expected):
+    server.status = status
+    server.reply = reply
+    with pytest.raises(ShardlabError) as raised:
+        answer_from(server)
+    assert expected in str(raised.value)
+
+
+def test_a_sign_in_page_in_place_of_an_answer_is_quoted(server):
+    server.reply_headers = {"Content-Type": "text/html; charset=utf-8"}
+    server.reply = NGINX.format("Sign in")
+    with pytest.raises(ShardlabError, match=r"sends a web page.*HTTP 200: Sign in nginx & co"):
+        answer_from(server)
+
+
 def test_a_gateway_without_its_server_is_not_blamed_on_the_models_name(server, monkeypatch):
     monkeypatch.setattr(ScriptedHandler, "do_GET", lambda self: self.send_error(502), raising=False)
     with pytest.raises(ShardlabError, match="HTTP 502") as raised:

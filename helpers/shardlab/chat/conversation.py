@@ -7,14 +7,23 @@ from contextlib import closing
 from http import HTTPStatus
 from typing import Any
 
+import httpx
+
 from shardlab import InputError, ShardlabError
 from shardlab.chat.message import STOPPED, Message, Piece
-from shardlab.endpoint import Endpoint, Reply, complaint, safe_to_show
+from shardlab.chat.server_errors import message_in
+from shardlab.endpoint import Endpoint, Reply, safe_to_show
 
 _SIGNS_OF_TOO_LONG = ("context length", "model length", "max_model_len")
 # The openai client does not say whether a stream reached its end, but the finish reason does.
 _UNFINISHED = (None, "abort", "error")
 _CHECK_THE_JOB = "Check that the job and the tunnel still run."
+_READ_THE_LOG = "Its log has the cause. To find it, run: shardlab explain LOG"
+_FROM_A_PROXY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+
+
+def _sentence(message: str) -> str:
+    return message if message.endswith((".", "!", "?")) else f"{message}."
 
 
 class Conversation:
@@ -116,36 +125,45 @@ class Conversation:
         except openai.APIConnectionError as error:
             raise self._no_answer(error.__cause__ or error) from error
         except openai.APIError as error:
-            message = safe_to_show(str(error.body))
-            raise ShardlabError(f"The server failed during the answer: {message}") from None
+            message = _sentence(message_in(error.body) or "it gave no reason")
+            raise ShardlabError(
+                f"The server failed during the answer: {message} {_READ_THE_LOG}"
+            ) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:  # not a chat's chunks
             raise self._no_answer(error) from error
 
     def _no_answer(self, cause: BaseException) -> ShardlabError:
-        detail = safe_to_show(str(cause))
+        detail = safe_to_show(str(cause)) or "the connection broke or timed out"
         return ShardlabError(f"No answer from {self._endpoint} ({detail}). {_CHECK_THE_JOB}")
 
     def _refusal(self, reply: Reply) -> ShardlabError:
-        """The error for a reply with an error status. It is returned, and never raised here."""
+        """The error for a reply that is not an answer. It is returned, and never raised here."""
+        status, message = reply.status_code, message_in(reply.text)
         try:
-            self._endpoint.check(reply)
+            self._endpoint.check(httpx.Response(status, text=message))
         except InputError as error:
             return error
-        message = complaint(reply)
         if "default chat template" in message:
             return InputError(
                 f"{self.model} is a base model: it continues text, and cannot chat. "
                 "Serve an instruct one."
             )
-        if not any(sign in message for sign in _SIGNS_OF_TOO_LONG):
-            status = reply.status_code
-            if status < HTTPStatus.INTERNAL_SERVER_ERROR:
-                return InputError(message or f"The server refuses the request (HTTP {status}).")
+        reason = f"HTTP {status}: {message or 'it gave no reason'}"
+        is_too_large = status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        if is_too_large or any(sign in message for sign in _SIGNS_OF_TOO_LONG):
+            way_out = "Shorten the message"
+            if self.history:
+                way_out += " or clear the conversation"
+            if "max_tokens" in self._settings:
+                way_out += ", or lower the limit on new tokens"
+            return InputError(f"That is too long for the server. {way_out}. ({reason})")
+        if status < HTTPStatus.BAD_REQUEST:
             return ShardlabError(
-                f"The server has failed (HTTP {status}: {message or 'it gave no reason'}). "
-                "Its log has the cause. To find it, run: shardlab explain LOG"
+                f"{self._endpoint} sends a web page, and not an answer ({reason}). "
+                "Check the address, and whether a proxy wants you to sign in."
             )
-        way_out = "Clear the conversation" if self.history else "Shorten the message"
-        if "max_tokens" in self._settings:
-            way_out += ", or lower the limit on new tokens"
-        return InputError(f"That is too long for the server. {way_out}. {message}")
+        if status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            return InputError(f"The server refuses the request ({reason}).")
+        if status in _FROM_A_PROXY:
+            return ShardlabError(f"A proxy cannot reach the server ({reason}). {_CHECK_THE_JOB}")
+        return ShardlabError(f"The server has failed ({reason}). {_READ_THE_LOG}")

@@ -29,7 +29,11 @@ class _Receiver:
         self.is_unhealthy = False
 
     async def _receive(self, client: Any) -> None:
-        async for chunk in await client.chat.completions.create(stream=True, **self._request):
+        chunks = await client.chat.completions.create(stream=True, **self._request)
+        if "html" in chunks.response.headers.get("content-type", ""):  # such as a sign-in page
+            await chunks.response.aread()
+            raise openai.APIStatusError("a web page", response=chunks.response, body=None)
+        async for chunk in chunks:
             self.heard_at = time.monotonic()
             self.is_unhealthy = False
             if chunk.choices:  # a chunk with only the token counts has none
