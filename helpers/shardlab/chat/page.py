@@ -1,65 +1,96 @@
-"""The chat window as a Gradio page."""
+"""The chat window as a Gradio page. page.js is the part that runs in the browser."""
 
 import copy
 import html
 import os
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from shardlab.chat.conversation import Conversation
-from shardlab.chat.transcript import during_turn
+from shardlab.chat.transcript import parts_of
+from shardlab.chat.window import Window
 from shardlab.endpoint import guard
 from shardlab.plumbing.paths import state_folder
 
-_MOST_ANSWERS_AT_ONCE = 8
+_LAYOUT = """
+<div class="frame"><div class="transcript" role="log"></div></div>
+<p class="offline" role="alert" hidden>This page cannot reach shardlab chat --web.
+Check that the command and its tunnel still run.</p>
+<textarea aria-label="Message" placeholder="Type, then press Enter"></textarea>
+<div class="buttons">
+<button class="send">Send</button>
+<button class="stop" disabled>Stop</button>
+<button class="clear">Clear</button>
+</div>
+"""
+# A reversed column stays scrolled to its end as it grows. With a fixed height, Stop stays in place.
+_STYLE = """
+.frame { display: flex; flex-direction: column-reverse; height: 60vh; overflow-y: auto; }
+.transcript { margin-bottom: auto; }
+article { border-left: 4px solid; padding: 2px 10px; margin: 8px 0; }
+summary { cursor: pointer; }
+details > div { opacity: 0.75; margin: 0 0 8px 1em; }
+.offline { font-weight: bold; }
+textarea, button {
+    border: 1px solid var(--border-color-primary); border-radius: 6px; padding: 8px;
+    color: var(--body-text-color);
+}
+textarea {
+    width: 100%; margin: 8px 0; field-sizing: content; min-height: 3.5em; max-height: 20vh;
+    background: var(--input-background-fill);
+}
+.buttons { display: flex; gap: 8px; }
+button { flex: 1; margin: 0; background: var(--button-secondary-background-fill); }
+button:disabled { opacity: 0.5; }
+"""
 
 
-@dataclass
-class _Tab:
-    is_stopped: bool = False
+def _view(window: Window, finished: set[str]) -> dict[str, Any]:
+    """What the browser draws. It already has the entries whose ids are in `finished`."""
+    entries = window.entries
+    changed = [
+        {
+            "id": entry.id,
+            "is_finished": entry.is_finished,  # first, because the entry may finish meanwhile
+            "unanswered": entry.unanswered,
+            "parts": parts_of(entry)._asdict(),
+        }
+        for entry in entries
+        if entry.id not in finished
+    ]
+    return {"ids": [entry.id for entry in entries], "changed": changed}
 
 
 def _app(conversation: Conversation) -> Any:
     import gradio
     from fastapi import FastAPI
 
-    def send(text: str, history: list[dict[str, str]], tab: _Tab) -> Iterator[tuple[str, Any]]:
-        """Yield new values for the transcript and for the input box."""
-        if not text.strip():
-            return
-        tab_conversation = copy.copy(conversation)
-        tab_conversation.history = history  # each browser tab has one, which `ask` extends
-        tab.is_stopped = False
-        updates = during_turn(tab_conversation, text, lambda: tab.is_stopped)
-        yield next(updates)  # this shows the question and empties the box
-        for transcript_html, unsent_text in updates:
-            # The user may already be typing the next message, so the box is left as it is.
-            yield transcript_html, unsent_text or gradio.skip()
+    windows: dict[str, Window] = {}  # one for each browser tab
 
-    def stop(tab: _Tab) -> None:
-        tab.is_stopped = True
+    def act(request: dict[str, Any]) -> dict[str, Any]:
+        if request["tab"] not in windows:
+            own = copy.copy(conversation)
+            own.history = []
+            windows[request["tab"]] = Window(own)
+        window = windows[request["tab"]]
+        match request["action"]:
+            case "send":
+                window.send(request["text"])
+            case "stop":
+                window.stop()
+            case "clear":
+                window.clear()
+        return _view(window, set(request["finished"]))
 
     with gradio.Blocks(title="Chat", analytics_enabled=False) as page:
-        gradio.HTML(f"<h2>{html.escape(conversation.model)}</h2>")
-        transcript = gradio.HTML()
-        history = gradio.State([])
-        tab = gradio.State(_Tab())
-        box = gradio.Textbox(
-            label="Message", placeholder="Type, then press Enter", submit_btn="Send", autofocus=True
+        gradio.HTML(f'<h2 style="overflow-wrap:anywhere">{html.escape(conversation.model)}</h2>')
+        gradio.HTML(
+            html_template=_LAYOUT,
+            css_template=_STYLE,
+            js_on_load=Path(__file__).with_suffix(".js").read_text(encoding="utf-8"),
+            server_functions=[act],
         )
-        sending = box.submit(
-            send,
-            inputs=[box, history, tab],
-            outputs=[transcript, box],
-            show_progress="hidden",
-            concurrency_limit=_MOST_ANSWERS_AT_ONCE,
-        )
-        with gradio.Row():
-            gradio.Button("Stop", size="sm").click(stop, inputs=[tab], queue=False)
-            clear = gradio.Button("Clear", size="sm")
-        clear.click(lambda: ("", []), outputs=[transcript, history], cancels=[sending])
     # With the system's fonts, the browser has nothing to download.
     theme = gradio.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
     return gradio.mount_gradio_app(

@@ -1,29 +1,37 @@
-"""A conversation as HTML. What people or models wrote is shown as text, never as markup."""
+"""A window's entries as HTML. What people or models wrote is shown as text, never as markup."""
 
 import html
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from typing import NamedTuple
 
-from shardlab import ShardlabError
-from shardlab.chat.conversation import Conversation
 from shardlab.chat.message import STOPPED, Message
+from shardlab.chat.window import Entry
 
 _NOTED_SILENCE_S = 2
-_SPEAKERS = {
-    "user": ("You", "#0072B2"),
-    "assistant": ("Model", "#009E73"),
-    "error": ("Error", "#D55E00"),
-}
-_MESSAGE_STYLE = "padding:2px 10px;margin:8px 0;line-height:1.45;overflow-wrap:anywhere"
-# A reversed column stays scrolled to its end as it grows.
-_FRAME_STYLE = "display:flex;flex-direction:column-reverse;max-height:60vh;overflow-y:auto"
+_SPEAKERS = {"user": ("You", "#0072B2"), "assistant": ("Model", "#009E73")}
+_ERROR_COLOUR = "#D55E00"
+_TEXT_STYLE = "white-space:pre-wrap;line-height:1.45;overflow-wrap:anywhere"
+
+
+class Parts(NamedTuple):
+    """A window replaces only the parts that change, so that clicks and selections survive."""
+
+    colour: str
+    speaker: str
+    thinking_title: str  # plain text, and empty if there is no thinking
+    thinking: str
+    text: str
+    remarks: str
 
 
 def _text(text: str, css_class: str) -> str:
-    return f'<div class="{css_class}" style="white-space:pre-wrap">{html.escape(text)}</div>'
+    return f'<div class="{css_class}" style="{_TEXT_STYLE}">{html.escape(text)}</div>'
 
 
-def _remark(message: Message, has_answer: bool) -> str:
+def _status(entry: Entry, message: Message, has_answer: bool) -> str:
+    if entry.is_queued:
+        return "Waiting for the earlier answer to end…"
+    if entry.error:
+        return "The model will not remember this turn."
     if message.finish_reason == STOPPED:
         return "Stopped."
     if message.finish_reason == "length":
@@ -44,53 +52,25 @@ def _remark(message: Message, has_answer: bool) -> str:
     return "" if has_answer else "Waiting for the answer…"
 
 
-def _answer(message: Message) -> str:
-    thought, text = message.parts()
-    folded = ""
-    if thought:
-        summary = f"<summary>Thinking ({len(thought):,} characters)</summary>"
-        folded = f"<details>{summary}{_text(thought, 'chat-thinking')}</details>"
-    remark = _remark(message, has_answer=bool(text))
-    status = f'<i class="chat-status">{remark}</i>' if remark else ""
-    return folded + _text(text, "chat-assistant") + status
-
-
-def _block(message: dict[str, str]) -> str:
+def parts_of(entry: Entry) -> Parts:
+    message = entry.message
     role = html.escape(message["role"])
     name, colour = _SPEAKERS.get(role, (role, "gray"))
-    text = (
-        _answer(message)
-        if isinstance(message, Message)
-        else _text(message["content"], f"chat-{role}")
+    thought, text, status = "", message["content"], ""
+    if isinstance(message, Message):
+        thought, text = message.parts()
+        status = _status(entry, message, has_answer=bool(text))
+    remarks = ""
+    if entry.error:
+        label = f'<b style="color:{_ERROR_COLOUR}">Error</b>'
+        remarks = f'<div style="margin-top:6px">{label}{_text(entry.error, "chat-error")}</div>'
+    if status:
+        remarks += f"<i>{_text(status, 'chat-status')}</i>"
+    return Parts(
+        colour=_ERROR_COLOUR if entry.error else colour,
+        speaker=f"<b>{name}</b>",
+        thinking_title=f"Thinking ({len(thought):,} characters)" if thought else "",
+        thinking=_text(thought, "chat-thinking") if thought else "",
+        text=_text(text, f"chat-{role}") if text else "",
+        remarks=remarks,
     )
-    style = f"border-left:4px solid {colour};{_MESSAGE_STYLE}"
-    return f'<div style="{style}"><b>{name}</b><div>{text}</div></div>'
-
-
-def render(messages: list[dict[str, str]]) -> str:
-    blocks = "".join(_block(message) for message in messages)
-    return f'<div role="log" style="{_FRAME_STYLE}"><div>{blocks}</div></div>'
-
-
-def during_turn(
-    conversation: Conversation, text: str, is_stopped: Callable[[], bool]
-) -> Iterator[tuple[str, str]]:
-    """Ask, and yield the transcript each time that it changes, together with any unsent text.
-
-    The unsent text is for the input box. It is the question if that got no answer, or else empty.
-    """
-    earlier = list(conversation.history)
-    question = {"role": "user", "content": text}
-    shown = render([*earlier, question, Message(role="assistant", content="")])
-    yield shown, ""
-    try:
-        with closing(conversation.turn(text, is_stopped)) as answers:
-            for answer in answers:
-                transcript = render([*earlier, question, answer])
-                if transcript != shown:
-                    shown = transcript
-                    yield shown, ""
-    except ShardlabError as error:
-        yield render([*earlier, {"role": "error", "content": str(error)}]), text
-        return
-    yield render(conversation.history), text if conversation.history == earlier else ""
