@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, replace
 
 from shardlab import InputError
+from shardlab.plumbing.arguments import reads_arguments
 from shardlab.plumbing.suggestions import suggestion
 
 MOST_GPU_MEMORY_GIB = 4096
@@ -183,6 +184,7 @@ def _adds_the_size(key: str, spec: GpuSpec) -> bool:
     return 1 <= int(labelled[1]) / spec.memory_gib < _MOST_LABEL_RATIO
 
 
+@reads_arguments
 def gpu(name: str) -> GpuSpec:
     """The published figures of a GPU.
 

@@ -32,6 +32,10 @@ def test_a_context_is_read_as_on_the_command_line(function, usual, value, tokens
     assert expected != str(function(**usual, max_model_len=1000))
 
 
+def test_a_gpu_may_be_named_by_its_number():
+    assert memory.gpu(4090) == memory.gpu("RTX-4090")
+
+
 @pytest.mark.parametrize(("function", "usual"), CALLS)
 def test_what_cannot_be_read_is_named(function, usual):
     with pytest.raises(InputError, match="tp must be a whole number"):
