@@ -162,6 +162,12 @@ def test_clear_drops_the_current_answer_and_the_messages_that_wait(server, event
     assert [entry.message for entry in window.entries] == server.chat.history
 
 
+def test_half_of_an_emoji_does_not_break_the_chat(server, converse):
+    converse({"reasoning": "a\ud83d"}, {"content": "b\ud83d"}, "stop")
+    shown, _ = converse({"content": "Later"}, "stop")
+    assert all(text in shown for text in (">a?<", ">b?<", ">Later<"))
+
+
 def test_an_unexpected_error_is_shown_and_the_window_goes_on(server, converse):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server.chat, "turn", lambda *_: 1 / 0)

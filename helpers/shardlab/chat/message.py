@@ -7,6 +7,11 @@ from shardlab.models import thinking_marks
 STOPPED = "stopped by the user"  # in place of the server's finish reason
 
 
+def encodable(text: object) -> str:
+    """JSON can carry half of an emoji, which could be neither shown nor sent again."""
+    return str(text).encode(errors="replace").decode()
+
+
 class Silence(NamedTuple):
     seconds: float = 0  # since the server last sent something
     is_unhealthy: bool = False

@@ -11,7 +11,7 @@ from typing import Any
 import openai
 
 from shardlab.chat.client import openai_client
-from shardlab.chat.message import Piece, Silence
+from shardlab.chat.message import Piece, Silence, encodable
 from shardlab.endpoint import Endpoint
 
 _TICK_S = 0.2
@@ -40,9 +40,8 @@ class _Receiver:
                 choice = chunk.choices[0]
                 others = choice.delta.model_extra or {}
                 thought = others.get("reasoning") or others.get("reasoning_content") or ""
-                self.inbox.put(
-                    Piece(str(choice.delta.content or ""), str(thought), choice.finish_reason)
-                )
+                text = choice.delta.content or ""
+                self.inbox.put(Piece(encodable(text), encodable(thought), choice.finish_reason))
 
     async def _watch_health(self, client: Any) -> None:
         address = str(self._endpoint.url.join("../health"))

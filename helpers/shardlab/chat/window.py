@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from shardlab import ShardlabError
 from shardlab.chat.conversation import Conversation
-from shardlab.chat.message import STOPPED, Message
+from shardlab.chat.message import STOPPED, Message, encodable
 
 _REDRAW_S = 0.05
 
@@ -44,7 +44,7 @@ class Window:
     def send(self, text: str) -> None:
         if not text.strip():
             return
-        question = Entry({"role": "user", "content": text})
+        question = Entry({"role": "user", "content": encodable(text)})
         answer = Entry(Message(role="assistant", content=""), is_finished=False)
         with self._lock:
             answer.is_queued = bool(self._turns)
@@ -112,7 +112,7 @@ class Window:
                     self._on_change()
                     drawn_at = time.monotonic()
         except ShardlabError as error:
-            answer.error = str(error)
+            answer.error = encodable(error)
         except Exception as error:  # nobody would see a thread's traceback
             answer.error = f"The chat has failed ({type(error).__name__}: {error})."
         if not any(kept is answer.message for kept in self._conversation.history):
