@@ -52,7 +52,7 @@ class NotebookWindow:
         self._is_taking = False
 
         # Only a box of one line reports Enter, but it turns pasted line breaks into spaces.
-        wide = {"flex": "1 1 260px", "width": "auto"}
+        wide = {"flex": "1 1 260px", "width": "auto", "min_width": "0"}
         self._line = Text(placeholder="Type, then press Enter", description="Message", layout=wide)
         self._line.on_msg(self._send_on_enter)
         self._lines = Textarea(

@@ -27,7 +27,6 @@ Check that the command and its tunnel still run.</p>
 # A reversed column stays scrolled to its end as it grows. With a fixed height, Stop stays in place.
 _STYLE = """
 .frame { display: flex; flex-direction: column-reverse; height: 60vh; overflow-y: auto; }
-.transcript { margin-bottom: auto; }
 article { border-left: 4px solid; padding: 2px 10px; margin: 8px 0; }
 summary { cursor: pointer; }
 details > div { opacity: 0.75; margin: 0 0 8px 1em; }
