@@ -183,7 +183,7 @@ def test_a_sign_in_page_in_place_of_an_answer_is_quoted(server):
 
 def test_a_gateway_without_its_server_is_not_blamed_on_the_models_name(server, monkeypatch):
     monkeypatch.setattr(ScriptedHandler, "do_GET", lambda self: self.send_error(502), raising=False)
-    with pytest.raises(ShardlabError, match="HTTP 502") as raised:
+    with pytest.raises(ShardlabError, match="HTTP 502: Error response") as raised:
         Endpoint(server.url).model()
     assert not isinstance(raised.value, InputError)
 

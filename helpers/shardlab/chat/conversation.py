@@ -7,12 +7,10 @@ from contextlib import closing
 from http import HTTPStatus
 from typing import Any
 
-import httpx
-
 from shardlab import InputError, ShardlabError
 from shardlab.chat.message import STOPPED, Message, Piece
-from shardlab.chat.server_errors import message_in
-from shardlab.endpoint import Endpoint, Reply, safe_to_show
+from shardlab.endpoint import Endpoint, Reply, complaint, safe_to_show
+from shardlab.endpoint.server_errors import message_in
 
 _SIGNS_OF_TOO_LONG = ("context length", "model length", "max_model_len")
 # The openai client does not say whether a stream reached its end, but the finish reason does.
@@ -125,7 +123,7 @@ class Conversation:
         except openai.APIConnectionError as error:
             raise self._no_answer(error.__cause__ or error) from error
         except openai.APIError as error:
-            message = _sentence(message_in(error.body) or "it gave no reason")
+            message = _sentence(safe_to_show(message_in(error.body)) or "it gave no reason")
             raise ShardlabError(
                 f"The server failed during the answer: {message} {_READ_THE_LOG}"
             ) from None
@@ -138,9 +136,9 @@ class Conversation:
 
     def _refusal(self, reply: Reply) -> ShardlabError:
         """The error for a reply that is not an answer. It is returned, and never raised here."""
-        status, message = reply.status_code, message_in(reply.text)
+        status, message = reply.status_code, complaint(reply)
         try:
-            self._endpoint.check(httpx.Response(status, text=message))
+            self._endpoint.check(reply)
         except InputError as error:
             return error
         if "default chat template" in message:

@@ -9,6 +9,7 @@ import httpx
 
 from shardlab import InputError, ShardlabError
 from shardlab.endpoint import keys
+from shardlab.endpoint.server_errors import message_in
 from shardlab.plumbing.paths import exists, user_path
 
 CONNECT_TIMEOUT_S = 20
@@ -30,8 +31,6 @@ class Reply(Protocol):
     @property
     def text(self) -> str: ...
 
-    def json(self) -> Any: ...
-
 
 def safe_to_show(text: str) -> str:
     """A server's text as one short line without the user's keys, which some servers quote."""
@@ -41,14 +40,7 @@ def safe_to_show(text: str) -> str:
 
 def complaint(reply: Reply) -> str:
     """The error message in a reply, in a form that is safe to show."""
-    try:
-        content = reply.json()
-        error = content.get("error", content)
-    except (ValueError, AttributeError):
-        return safe_to_show(reply.text)
-    if isinstance(error, dict):
-        error = error.get("message", error)
-    return safe_to_show(str(error))
+    return safe_to_show(message_in(reply.text))
 
 
 def _is_nearby(host: str) -> bool:

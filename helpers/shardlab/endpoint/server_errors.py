@@ -4,8 +4,6 @@ import json
 import re
 from html.parser import HTMLParser
 
-from shardlab.endpoint import safe_to_show
-
 _MESSAGE_FIELDS = ("error", "message", "detail", "msg")  # of OpenAI, vLLM and FastAPI
 _START_OF_A_PAGE = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|body|title|h1)", re.IGNORECASE)
 
@@ -45,9 +43,9 @@ def _words(content: object) -> str:
 
 
 def message_in(body: object) -> str:
-    """The message in a reply's body, safe to show. The body is text, or JSON that was parsed."""
+    """The message in a reply's body, which is text or parsed JSON. It may quote a key."""
     try:
         content = json.loads(body) if isinstance(body, str) else body
     except ValueError:
         content = body
-    return safe_to_show(_words(content))
+    return _words(content)
