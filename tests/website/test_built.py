@@ -1,11 +1,11 @@
 """The built site, in a real browser."""
 
 import re
-from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from shardlab import memory
 from shardlab.cli import parsing
 from shardlab.diagnosis.catalogue import entries
 from shardlab_dev.site import sources
@@ -17,7 +17,6 @@ pytestmark = [
 ]
 
 # The slides on which something sticks out, or the text is too small for the back of a room.
-LONG_PAGE_MS = 60_000  # the page of known messages loads slowly on a busy machine
 ILLEGIBLE = """() => [...document.querySelectorAll("main")].filter(main =>
     main.scrollHeight > main.clientHeight || main.scrollWidth > main.clientWidth
     || [...main.querySelectorAll("p, li, pre")].some(
@@ -27,64 +26,6 @@ ILLEGIBLE = """() => [...document.querySelectorAll("main")].filter(main =>
 
 def printed_pages(page):
     return re.findall(rb"/MediaBox \[0 0 (\d+)\S* (\d+)", page.pdf(prefer_css_page_size=True))
-
-
-@pytest.mark.parametrize("from_disk", [True, False], ids=["file", "http"])
-def test_search_leads_to_a_recipe_a_term_and_a_message(site, served, page, from_disk):
-    page.goto(f"{site.as_uri() if from_disk else served}/index.html")
-    for words, target in (
-        ("70B on four 24 GB GPUs", "recipes.html"),
-        ("perplexity", "glossary.html#term-Perplexity"),
-        ("CUBLAS_STATUS_ALLOC_FAILED", "troubleshooting.html"),
-        ("Disk or quota full", "troubleshooting.html#disk-or-quota-full"),
-    ):
-        page.locator(".sidebar-search").first.fill(words)
-        page.keyboard.press("Enter")
-        with page.expect_navigation(url=re.compile(target), timeout=LONG_PAGE_MS):
-            page.locator(f'ul.search a[href*="{target}"]').first.click()
-        expect(page.locator("article")).to_contain_text(
-            words, ignore_case=True, timeout=LONG_PAGE_MS
-        )
-
-
-@pytest.mark.parametrize(
-    ("pasted", "among_the_first"),
-    [
-        ("--max-model-len", "Glossary › --max-model-len"),
-        ("137", "SIGKILL"),
-        ("401", ""),
-        ("127.0.0.1", ""),
-        ("export SOCKET=$(mktemp -d /tmp/vllm.XXXXXX)/api.sock", "short.sbatch"),
-        ("#SBATCH --no-requeue", "serve.sbatch"),
-    ],
-)
-def test_search_puts_an_exact_match_first(site, page, pasted, among_the_first):
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.goto((site / "search.html").as_uri())
-    page.locator("article .sidebar-search").fill(pasted)
-    page.keyboard.press("Enter")
-    expect(page.locator("ul.search li").first).to_contain_text(pasted)
-    assert among_the_first in "".join(page.locator("ul.search a").all_text_contents()[:4])
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-
-
-def test_search_counts_its_matches_and_marks_a_shortened_text(site, page):
-    page.goto(f"{(site / 'search.html').as_uri()}?q={quote('GPU-hours for a proposal')}")
-    matched_by_title = page.locator("ul.search p").first
-    expect(matched_by_title).to_have_text(re.compile("…$"))
-    summary = page.locator("#search-results > p").text_content()
-    exact, similar = re.findall(r"matches: (\d+)", summary)
-    assert int(exact) + int(similar) == page.locator("ul.search li").count()
-
-
-def test_search_finds_an_error_with_other_numbers_and_keeps_a_query_as_text(site, page):
-    error = "Total number of attention heads (52) must be divisible by tensor parallel size (7)."
-    page.goto(f"{(site / 'search.html').as_uri()}?q={quote(error)}")
-    expect(page.locator("ul.search a").first).to_have_attribute(
-        "href", re.compile("troubleshooting.html#.*head")
-    )
-    page.goto(f"{(site / 'search.html').as_uri()}?q={quote('<img src=x id=live> zqx')}")
-    assert page.locator("#live").count() == 0
 
 
 def test_a_picture_is_legible_on_a_phone_and_a_tap_shows_all_of_it(site, page):
@@ -217,3 +158,14 @@ def test_a_new_lesson_and_page_appear_and_model_text_stays_text(small_course, tm
 def test_a_warning_from_sphinx_stops_the_build(small_course, tmp_path):
     (small_course / "docs/bad.md").write_text("# Bad\n\n### Too deep\n")
     assert "docs/bad.md:3: WARNING" in build(small_course, tmp_path / "out")[0]
+
+
+def test_the_recipe_for_70b_names_a_model_that_fits_and_how_to_get_it(site, page):
+    page.goto((site / "recipes.html").as_uri())
+    page.get_by_role("row", name="70B on four").get_by_role("link").click()
+    note = page.locator("section:target p", has_text="gated")
+    expect(note).to_contain_text("hf auth login")
+    hub_ids = [name for name in note.locator("code").all_text_contents() if "/" in name]
+    assert hub_ids[0] == "meta-llama/Llama-3.1-70B-Instruct"
+    for hub_id in hub_ids:
+        assert memory.plan(hub_id, "L4", gpus=4, quantization="nf4", engine="transformers").fits

@@ -7,6 +7,7 @@ import html
 import re
 from typing import Any
 
+from shardlab_dev.outputs import TERMINAL_CODE
 from shardlab_dev.site import markdown
 
 
@@ -32,4 +33,5 @@ def rich(output: Any) -> str | None:
 def plain(output: Any) -> str:
     if output.output_type == "error":
         return f"{output.ename}: {output.evalue}"
-    return str(output.get("text") or output.get("data", {}).get("text/plain", ""))
+    text = output.get("text") or output.get("data", {}).get("text/plain", "")
+    return TERMINAL_CODE.sub("", text)
