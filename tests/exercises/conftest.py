@@ -59,10 +59,12 @@ class Tries:
         assert verdict == "Right", reply
         assert re.search(words, reply), reply
 
-    def wrong(self, answer, words):
+    def wrong(self, answer, words, never=None):
+        """`never` is a pattern for advice that would point the wrong way."""
         verdict, reply = self.judge(answer)
         assert verdict == "Not yet", reply
         assert re.search(words, reply, re.DOTALL), reply
+        assert not (never and re.search(never, reply)), reply
         if self.name in exercises.LABS:
             assert reply.endswith(("?", "print(config).", ".log.")), "a wrong try gets a question"
 

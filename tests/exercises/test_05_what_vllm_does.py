@@ -1,5 +1,6 @@
 """The checks of lesson 05."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,66 @@ BYTES = 6 * 1536 * 46_080
 def test_a_line_without_room_for_the_crowd_starts_no_server(line, words, tries):
     tries("room-for-a-crowd", engine=ENGINE).wrong(line, words)
     assert not Path("logs/lab-05.log").exists()
+
+
+CACHE = "--kv-cache-memory-bytes"
+ROOM = f"{CACHE} {BYTES + 128 * 46_080}"  # the crowd's tokens, and one block
+
+
+@pytest.mark.parametrize(
+    ("flags", "words", "never"),
+    [
+        (f"{LIMITS} {ROOM} --max-num-seqs 8", "With --max-num-seqs 8, .*enough for", "bytes|-len"),
+        (f"{LIMITS} {ROOM} --max-num-seqs 64", "With --max-num-seqs 64, .*largest", "bytes|-len"),
+        (f"{LIMITS} {ROOM} --max-model-len 2K", "With --max-model-len 2048, ", "bytes|-seqs"),
+        (f"{LIMITS} --max-num-seqs 64 --gpu-memory-utilization 0.1", "-seqs 64", "bytes"),
+        (f"{LIMITS} {CACHE} 250MiB", "not '250MiB'.* as in 250M", "shell"),
+        (f"{LIMITS} {CACHE}=430,571,520", "without commas", "shell"),
+        (f"{LIMITS} {CACHE} '$BYTES'", "The shell did not fill in", "commas"),
+        (f"{LIMITS} {CACHE} $BYTES", "not set", "commas"),
+        (f"{LIMITS} --gpu-memory-utilization 50", "at most 1", "shell|commas"),
+        (f"{LIMITS} {ROOM} -tp two", "Which whole number", "shell"),
+        (f"{LIMITS} {ROOM} --uds $SOKET -tp 1", "no path for --uds", "network port"),
+        (f"{LIMITS} {ROOM} '--api-key dummy'", "--api-key and the text after it", "dummy"),
+        (f"{LIMITS} {CACHE} $((6 * 1,536 *))", "operand expected", "backslash"),
+    ],
+)
+def test_the_reply_names_the_flag_that_is_at_fault(flags, words, never, tries):
+    tries("room-for-a-crowd", engine=ENGINE).wrong(f"{SERVE} {flags}", words, never)
+    assert not Path("logs/lab-05.log").exists()
+
+
+# As vLLM 0.32.0 printed it on a CPU, with --gpu-memory-utilization 0.02.
+SHARE_TOO_SMALL = (
+    "ValueError: Available memory on node 0 (21.6/23.54 GiB) on kv cache allocation is less than "
+    "requested memory for kv (-0.71/0.47 GiB). Reduce CPU memory used by other processes."
+)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message", "words", "never"),
+    [
+        ("--gpu-memory-utilization 0.02", SHARE_TOO_SMALL, r"-0\.71.*raise --gpu-mem", "[Ll]ower"),
+        (
+            "--gpu-memory-utilization 0.99",
+            SHARE_TOO_SMALL.replace("-0.71/0.47", "22.1/23.3"),
+            "more main memory than is free",
+            "raise",
+        ),
+        (ROOM, "something new went wrong", "ends with:\nsomething new went wrong", "cause"),
+        # The check cannot calculate these caches, so it leaves them to vLLM.
+        ("--num-gpu-blocks-override 73", "vLLM has started", "vLLM has started", None),
+        (f"--dtype auto {CACHE} 220M", "vLLM has started", "vLLM has started", None),
+    ],
+)
+def test_a_failed_start_is_told_in_vllms_words(flags, message, words, never, tries, monkeypatch):
+    program = Path("bin/vllm").absolute()
+    program.parent.mkdir()
+    program.write_text(f"#!/bin/sh\necho '{message}'\nexit 1\n")
+    program.chmod(0o755)
+    path = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
+    monkeypatch.setattr(settings.Engine, "env", lambda *_: {"PATH": path})
+    tries("room-for-a-crowd", engine=ENGINE).wrong(f"{SERVE} {LIMITS} {flags}", words, never)
 
 
 def test_an_empty_line_is_not_tried(tries):

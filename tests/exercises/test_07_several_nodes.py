@@ -22,7 +22,7 @@ on_both_kinds = pytest.mark.parametrize("site", ["namespaces", "loopback"], indi
 
 # Another way than that of slurm/short.sbatch: one srun for each node, and no quoted script.
 WITH_A_LOOP = """#!/bin/bash
-#SBATCH -N 2 --gres=gpu:1
+#SBATCH -N 2 --gres=gpu:1 -c 4 --mem-per-cpu=2G
 nodes=($(scontrol show hostnames))
 roles=("--uds $(mktemp -d)/a.sock" --headless)
 for rank in 1 0; do
@@ -41,7 +41,7 @@ wait
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('--node-rank "$SLURM_PROCID"', "--node-rank '$SLURM_PROCID'", "Which quotes"),
+        ('--node-rank "$SLURM_PROCID"', "--node-rank '$SLURM_PROCID'", "first node filled in"),
         ('--node-rank "$SLURM_PROCID"', "", "No node was told its number"),
         (
             'srun --label --export=ALL --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK"',
@@ -53,7 +53,7 @@ wait
         ('"$SLURM_PROCID" = 0', '"$SLURM_PROCID" = 1', "Rank 0 is --headless"),
         ("--uds $SOCKET", "--port 8000", "network port"),
         ('--nnodes "$SLURM_NNODES"', "", "not told that there are two nodes"),
-        ("export HEAD=", "HEAD=", "is that variable exported"),
+        ("export HEAD=", "HEAD=", "for --master-addr.*not exported"),
         ('--master-addr "$HEAD"', "--master-addr $(hostname)", "its own node"),
         ("export VLLM_HOST_IP", "unused", "cannot guess its own address"),
         ('--master-addr "$HEAD"', "--master-addr $VLLM_HOST_IP", r"\.12, which is its own"),
@@ -65,13 +65,47 @@ wait
         ("--gpus-per-node=1", "--partition=gpu", "Slurm refused"),
         ("--time=00:15:00", "--time=15:00:00", "for ever, with the reason Partition"),
         ('"$PORT"\'', '"$PORT"', "bash cannot read"),
-        ("    vllm serve", "    vlm serve", "Which line"),
+        ("    vllm serve", "    vlm serve", "vlm: command not found"),
     ],
 )
 def test_usual_mistakes_on_two_nodes(old, new, words, with_stand_in, tries, root, saved):
     script = (root / "slurm/short.sbatch").read_text()
     assert old in script
     tries("two-nodes", site=with_stand_in).wrong(saved(script.replace(old, new)), words)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "words", "never"),
+    [
+        ("#SBATCH --cpus-per-task=8", "", 'Invalid numeric value "" for --cpus-per', "cause"),
+        (" $role", ' "$role"', "--uds and the text after it as one word", "network port"),
+        ('--node-rank "$SLURM_PROCID"', "--node-rank 0", "its own --node-rank", "[Qq]uotes"),
+        ("export SOCKET=", "SOCKET=", "no path for --uds.*not exported", "network port"),
+        ("role=--headless", "echo my own words; sleep 60", "only on node1.*my own words", "alone"),
+        ("--mem=32G", "--mem=32GiB", "Invalid --mem specification", "sinfo"),
+        ("#!/bin/bash", "", "must start with #!", "sinfo|SBATCH"),
+        ("trap 'rm", "fi; trap 'rm", "unexpected token `fi'", "closed"),
+        ("#SBATCH --mem=32G", "", "default amount of main memory", None),
+        ("--mem=32G", "--mem=32", "only 32 MiB", "default"),
+        ("--cpus-per-task=8", "--cpus-per-task=1", "2 cores for 2 GPUs", None),
+        ("#SBATCH --gpus-per-node=1", "", "asks for no GPU", "variable"),
+    ],
+)
+def test_only_a_cause_that_the_job_shows_is_named(
+    old, new, words, never, with_stand_in, tries, root, saved
+):
+    script = (root / "slurm/short.sbatch").read_text()
+    assert old in script
+    tries("two-nodes", site=with_stand_in).wrong(saved(script.replace(old, new)), words, never)
+
+
+@pytest.mark.slow
+def test_the_request_is_judged_by_what_slurm_gives(with_stand_in, tries, root, saved):
+    lab = tries("two-nodes", site=with_stand_in)
+    lab.wrong(saved(WITH_A_LOOP.replace("gpu:1", "gpu:2")), "has 4 GPUs.* only 2")
+    script = (root / "slurm/short.sbatch").read_text().replace("--gpus-per-node=1", "--gpus=2")
+    lab.right(saved(script.replace("--mem=32G", "--mem-per-gpu=8G")))
 
 
 @pytest.mark.slow
@@ -102,12 +136,14 @@ def test_a_script_that_does_not_wait_is_told_so(with_stand_in, tries, saved):
     lab.wrong("no such file", "no file of that name")
     lab.right(saved(WITH_A_LOOP), "node1 and node2")
     lab.wrong(saved("#!/bin/bash\n#SBATCH -N 2\nsrun hostname\n"), "without starting")
+    slow_start = WITH_A_LOOP.replace("nodes=(", "export STAND_IN=hangs\nnodes=(")
+    lab.wrong(saved(slow_start.replace("wait", "sleep 3")), "wait for the server")
 
 
 @pytest.mark.slow
 def test_a_server_with_a_key_is_told_so_at_once(with_stand_in, tries, saved):
     script = WITH_A_LOOP.replace("$FLAGS", "$FLAGS --api-key dummy")
-    tries("two-nodes", site=with_stand_in).wrong(saved(script), "refuses a plain request")
+    tries("two-nodes", site=with_stand_in).wrong(saved(script), "401.*needs no key")
 
 
 @pytest.mark.slow

@@ -1,8 +1,12 @@
 """The checks of lesson 10."""
 
+import os
 import re
+import time
 
 import pytest
+
+from shardlab import exercises
 
 
 def test_which_rank(tries, root):
@@ -30,8 +34,8 @@ def test_smallest_reproduction(tries):
 # The lab.
 
 ONE_NODE = """#!/bin/bash
-#SBATCH --partition=practice
-vllm serve $MODEL $FLAGS --uds "$(mktemp -d)/api.sock"
+#SBATCH --partition=practice -G 2 -c 8 --mem=16G
+vllm serve $MODEL $FLAGS -pp 2 --uds "$(mktemp -d)/api.sock"
 """
 
 
@@ -39,8 +43,8 @@ vllm serve $MODEL $FLAGS --uds "$(mktemp -d)/api.sock"
 def test_a_broken_job_is_repaired_fault_by_fault(site, tries, saved):
     lab = tries("broken-job", site=site)
     lab.wrong(saved(ONE_NODE.replace("$MODEL", "HuggingFaceTB/SmolLM2-135M-instruct")), "cache")
-    lab.wrong(saved(ONE_NODE.replace("$FLAGS", "$FLAGS -tp 2")), "9 attention heads")
-    lab.right(saved(ONE_NODE.replace("$FLAGS", "$FLAGS -pp 2")), "Paris")
+    lab.wrong(saved(ONE_NODE.replace("-pp 2", "-tp 2")), "9 attention heads")
+    lab.right(saved(ONE_NODE), "Paris")
 
 
 @pytest.mark.slow
@@ -48,7 +52,43 @@ def test_a_broken_job_without_vllms_own_start(with_stand_in, tries, saved):
     lab = tries("broken-job", site=with_stand_in)
     lab.wrong(saved(ONE_NODE.replace("practice", "gpu")), "Slurm refused")
     lab.wrong(saved(ONE_NODE.replace("$FLAGS", "")), r"Is \$FLAGS")
-    lab.right(saved(ONE_NODE))
+    lab.right(saved(ONE_NODE), "hello'$")
+
+
+@pytest.mark.slow
+def test_the_job_must_use_both_of_its_gpus(with_stand_in, tries, saved):
+    lab = tries("broken-job", site=with_stand_in)
+    lab.wrong(saved(ONE_NODE.replace("-pp 2", "")), "2 GPUs at work.* use 1")
+    lab.wrong(saved(ONE_NODE.replace("-G 2", "-G 1")), "need 2 GPUs, but the job has 1")
+    lab.wrong(saved(ONE_NODE.replace("16G", "16")), "only 16 MiB")
+    lab.right(saved(ONE_NODE.replace("-pp 2", "--data-parallel-size=2")))
+
+
+@pytest.mark.slow
+def test_the_default_memory_passes_with_a_remark(with_stand_in, tries, saved):
+    """The solution in learners' earlier copies of the lesson has no --mem."""
+    script = saved(ONE_NODE.replace(" --mem=16G", ""))
+    tries("broken-job", site=with_stand_in).right(script, "default of 8 GiB.*--mem")
+
+
+@pytest.mark.slow
+def test_vllms_own_error_is_quoted(with_stand_in, tries, saved):
+    script = saved(ONE_NODE.replace("vllm serve", "STAND_IN=rank0-fails vllm serve"))
+    tries("broken-job", site=with_stand_in).wrong(script, "ValueError: the real cause", "Likely")
+
+
+def test_the_check_says_when_the_file_is_older_than_an_edit_could_be(without_slurm, saved, capsys):
+    def printed_by_check():
+        exercises.check("broken-job", script, site=without_slurm)
+        return capsys.readouterr().out
+
+    script = saved("if true")  # bash refuses it, so no job starts
+    ten_minutes_ago = time.time() - 600
+    os.utime(script, (ten_minutes_ago, ten_minutes_ago))
+    assert "job.sbatch as it was saved 10 minutes ago.\nIf you have edited" in printed_by_check()
+    assert "the same as in your last check" in printed_by_check()
+    saved("if false")
+    assert "was saved" not in printed_by_check()
 
 
 @pytest.mark.slow

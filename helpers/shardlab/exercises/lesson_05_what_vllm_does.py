@@ -2,11 +2,12 @@
 
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shardlab import models, serving
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.runners import servers, shell
+from shardlab.exercises.runners.vllm_calls import Call
 from shardlab.exercises.verdicts import NotYet
 from shardlab.plumbing.units import DTYPE_BYTES
 from shardlab.settings import Engine
@@ -85,7 +86,13 @@ LAB = "room-for-a-crowd"
 USERS = 6
 TOKENS_EACH = 1536
 MOST_SPARE = 1.5  # the cache may be this many times what the crowd needs
+MOST_CACHE_TOKENS = int(MOST_SPARE * USERS * TOKENS_EACH)
 LOG = shell.LOGS / "lab-05.log"
+_FLAGS_THAT_SIZE_THE_CACHE = (
+    "--kv-cache-memory-bytes",
+    "--gpu-memory-utilization",
+    "--num-gpu-blocks-override",
+)
 
 
 def _check_limits(options: EngineOptions) -> tuple[int, int]:
@@ -108,43 +115,90 @@ def _check_limits(options: EngineOptions) -> tuple[int, int]:
     return requests, context
 
 
-def _check_cache(tokens: int, requests: int, context: int, block_tokens: int, source: str) -> None:
-    if tokens < requests * context:
-        raise NotYet(
-            f"{source}, the cache holds {tokens:,} tokens. But {requests} requests of {context:,} "
-            f"need {requests * context:,}. How many bytes does one token take in this dtype?"
-        )
-    blocks = requests * math.ceil(context / block_tokens)
-    if tokens // block_tokens <= blocks:
-        raise NotYet(
-            f"{source}, the cache holds {tokens:,} tokens, which is almost enough. The requests "
-            f"need {blocks} blocks of {block_tokens} tokens, and vLLM keeps one more block for "
-            "itself. How many bytes is that?"
-        )
-    if tokens > MOST_SPARE * USERS * TOKENS_EACH:
-        raise NotYet(
-            f"{source}, the cache holds {tokens:,} tokens, which is more than {MOST_SPARE} times "
-            "what the crowd needs. How many tokens does the crowd need, and so how many bytes?"
+@dataclass(frozen=True)
+class _Limits:
+    """The most that the learner's server lets its users ask of the cache."""
+
+    requests: int
+    context: int
+    block_tokens: int
+
+    @property
+    def blocks(self) -> int:
+        return self.requests * math.ceil(self.context / self.block_tokens)
+
+    @property
+    def least_cache_tokens(self) -> int:
+        return (self.blocks + 1) * self.block_tokens  # vLLM keeps one block for itself
+
+    def above_the_crowds(self) -> str:
+        """The flags that allow more than the crowd needs. Empty if there are none."""
+        flags = []
+        if self.requests > USERS:
+            flags.append(f"--max-num-seqs {self.requests}")
+        if self.context > TOKENS_EACH:
+            flags.append(f"--max-model-len {self.context}")
+        return " and ".join(flags)
+
+    def too_high(self, for_what: str) -> NotYet:
+        return NotYet(
+            f"With {self.above_the_crowds()}, the running requests can need "
+            f"{self.requests} x {self.context:,} = {self.requests * self.context:,} tokens, and "
+            f"vLLM keeps one block more. That is too much for {for_what}. "
+            "How many people are there, and how long are their conversations?"
         )
 
 
-def _calculated_tokens(options: EngineOptions, engine: Engine, cache_bytes: int) -> int:
+def _check_cache(tokens: int, limits: _Limits, options: EngineOptions, source: str) -> None:
+    holds = f"{source}, the cache holds {tokens:,} tokens"
+    how_many_bytes = "Which flag sets the cache's size exactly, in bytes?"
+    if options.kv_cache_memory_bytes:
+        how_many_bytes = "How many bytes do that many tokens take, in this dtype?"
+    if tokens > MOST_CACHE_TOKENS:
+        raise NotYet(
+            f"{holds}, which is more than {MOST_SPARE} times the {USERS * TOKENS_EACH:,} that "
+            f"the crowd needs. {how_many_bytes}"
+        )
+    if tokens >= limits.least_cache_tokens:
+        return
+    if tokens >= replace(limits, requests=USERS, context=TOKENS_EACH).least_cache_tokens:
+        raise limits.too_high(f"your cache of {tokens:,} tokens, which is enough for the crowd")
+    needed = limits.requests * limits.context
+    if tokens < needed:
+        raise NotYet(
+            f"{holds}. But {limits.requests} requests of {limits.context:,} need {needed:,}. "
+            f"{how_many_bytes}"
+        )
+    raise NotYet(
+        f"{holds}, which is almost enough. The requests need {limits.blocks} blocks of "
+        f"{limits.block_tokens} tokens, and vLLM keeps one more block for itself, which makes "
+        f"{limits.least_cache_tokens:,} tokens. {how_many_bytes}"
+    )
+
+
+def _calculated_tokens(call: Call, options: EngineOptions, engine: Engine) -> int | None:
+    """None if only vLLM can tell how large the cache will be."""
+    if not options.kv_cache_memory_bytes or options.uncounted or call.value("--dtype") == "auto":
+        return None
     number_bytes = DTYPE_BYTES[options.dtype or engine.dtype]
     if options.kv_cache_dtype:
         number_bytes = DTYPE_BYTES.get(options.kv_cache_dtype, 1)
     per_token = models.describe(engine.model).kv_bytes_per_token(number_bytes)
-    return cache_bytes // per_token // engine.block_tokens * engine.block_tokens
+    return options.kv_cache_memory_bytes // per_token
 
 
 def judge_lab(answer: object, engine: Engine) -> str:
     call, options = servers.read_line(answer, engine)
     if call.ranks > 1:
         raise NotYet("This lab has one device. Which of your flags asks for more?")
-    requests, context = _check_limits(options)
-    if options.kv_cache_memory_bytes:
-        tokens = _calculated_tokens(options, engine, options.kv_cache_memory_bytes)
-        _check_cache(tokens, requests, context, engine.block_tokens, "By calculation")
-    elif not options.gpu_memory_utilization:
+    block_tokens = call.count("--block-size", default=0) or engine.block_tokens
+    limits = _Limits(*_check_limits(options), block_tokens)
+    if limits.above_the_crowds() and limits.least_cache_tokens > MOST_CACHE_TOKENS:
+        raise limits.too_high(f"the lab's largest cache, of {MOST_CACHE_TOKENS:,} tokens")
+    tokens = _calculated_tokens(call, options, engine)
+    if tokens is not None:
+        _check_cache(tokens - tokens % block_tokens, limits, options, "By calculation")
+    if all(call.value(flag) is None for flag in _FLAGS_THAT_SIZE_THE_CACHE):
         raise NotYet(
             "vLLM would fill its whole share with cache. Which flag sets the cache's size?"
         )
@@ -153,9 +207,7 @@ def judge_lab(answer: object, engine: Engine) -> str:
         engine.vllm_options(), max_model_len=None, max_num_seqs=None, kv_cache_memory_bytes=None
     )
     with servers.running(call, machine.flags(), engine, LOG) as client:
-        _check_cache(
-            serving.cache_tokens(LOG), requests, context, engine.block_tokens, "By the log"
-        )
+        _check_cache(serving.cache_tokens(LOG), limits, options, "By the log")
         servers.complete(client, "Hello", 1)
     line = serving.log_lines(LOG, "KV cache size")[0]
     return f"The server answered, and its log says: {re.sub(r'^.*?(?=KV cache size)', '', line)}"

@@ -1,10 +1,13 @@
 """The checks of lesson 07: How do I use several nodes?"""
 
+import re
+from pathlib import Path
+
 from shardlab import models
 from shardlab.cluster import Cluster, for_labs
 from shardlab.exercises.exercise import Exercise
-from shardlab.exercises.runners import jobs
-from shardlab.exercises.runners.vllm_calls import Call
+from shardlab.exercises.runners import jobs, resources, shell
+from shardlab.exercises.runners.vllm_calls import Call, question_about
 from shardlab.exercises.verdicts import CannotCheck, NotYet
 
 EXERCISES = {
@@ -31,14 +34,20 @@ EXERCISES = {
 
 LAB = "two-nodes"
 NODES = 2
+_RANK_FROM_SLURM = re.compile(r"""(?m)^[^#\n]*--node[-_]rank[ ="']+\$\{?SLURM_PROCID""")
 
 
-def _check_tasks(calls: list[Call]) -> None:
+def _check_tasks(calls: list[Call], log: Path) -> None:
     nodes = sorted({call.node for call in calls})
-    if len(calls) == 1:
+    if len(calls) == 1 and calls[0].task is None:
         raise NotYet(
             f"Only {nodes[0]} started vLLM. A job script runs on the first node alone. "
-            "Does the job have two nodes, and which command starts a task on each?"
+            "Which command starts a task on each node?"
+        )
+    if len(calls) == 1:
+        raise NotYet(
+            f"srun started vLLM only on {nodes[0]}. {shell.ending(log)}\n"
+            "Does the job have two nodes, and does a task on each reach its `vllm serve`?"
         )
     if len(nodes) == 1:
         raise NotYet(
@@ -56,15 +65,21 @@ def _rank(call: Call) -> int:
     return call.count("--node-rank", default=0)
 
 
-def _check_roles(head: Call, worker: Call) -> None:
-    if worker.value("--node-rank") is None and _rank(head) == 0:
+def _check_roles(head: Call, worker: Call, script: Path) -> None:
+    if head.value("--node-rank") is None and worker.value("--node-rank") is None:
         raise NotYet(
             "No node was told its number. Which flag does that, and which variable has it?"
         )
     if _rank(head) == _rank(worker):
+        both = f"Both nodes started as rank {_rank(head)}"
+        if head.task != worker.task and _RANK_FROM_SLURM.search(script.read_text(errors="replace")):
+            raise NotYet(
+                f"{both}, although their tasks have different numbers. So the first node filled in "
+                "$SLURM_PROCID before srun ran. Which quotes prevent that?"
+            )
         raise NotYet(
-            f"Both nodes started as rank {_rank(head)}. The first node may have filled in "
-            "$SLURM_PROCID before srun ran. Which quotes prevent that?"
+            f"{both}, but each node needs its own --node-rank. "
+            "Where does your script get that value, and does it differ between the nodes?"
         )
     if (_rank(head), _rank(worker)) != (0, 1):
         raise NotYet(
@@ -78,19 +93,32 @@ def _check_roles(head: Call, worker: Call) -> None:
 
 
 def _check_meeting(head: Call, worker: Call, site: Cluster) -> None:
-    if {call.count("--nnodes") for call in (head, worker)} != {NODES}:
-        raise NotYet("vLLM was not told that there are two nodes. Which flag tells it?")
-    of_head, of_worker = head.value("--master-addr"), worker.value("--master-addr")
-    if not of_head or not of_worker or for_labs.is_loopback(site, of_worker):
+    for call in (head, worker):
+        if call.count("--nnodes") != NODES:
+            raise NotYet(
+                f"vLLM on {call.node} was not told that there are two nodes. "
+                "Which flag tells it, and with which value?"
+            )
+        address = call.value("--master-addr")
+        if address is None:
+            raise NotYet(
+                f"vLLM on {call.node} was not told where the nodes meet. "
+                "Which flag gives it the first node's address?"
+            )
+        question = question_about(address)
+        if question:
+            raise NotYet(f"vLLM on {call.node} got {address!r} for --master-addr. {question}")
+    of_worker = str(worker.value("--master-addr"))
+    if for_labs.is_loopback(site, of_worker):
         raise NotYet(
-            "Rank 1 would look for rank 0 on its own node. "
-            "Does --master-addr get the first node's address, and is that variable exported?"
+            f"Rank 1 would look for rank 0 at {of_worker}, which leads each node to itself. "
+            "How does roles.sbatch find the first node's address?"
         )
     is_own_address = of_worker == worker.host_ip and of_worker != head.host_ip
     if of_worker == worker.node or is_own_address:
         raise NotYet(
             f"Rank 1 would look for rank 0 at {of_worker}, which is its own node. "
-            "On which node does your script find out the first node's address?"
+            f"Rank 0 is on {head.node}. How can both ranks get that node's address?"
         )
 
 
@@ -130,6 +158,21 @@ def _check_model(call: Call, site: Cluster) -> None:
         raise NotYet(f"TP {call.tp} cannot work: {problem}. Which kind of split has no such rule?")
 
 
+def _check_request(attempt: jobs.Attempt, ranks: int) -> None:
+    allocation = resources.allocation_of(attempt)
+    if allocation is None:
+        return
+    resources.check_gpus(allocation, ranks)
+    resources.check_cores(allocation)
+    if allocation.has_default_memory:
+        raise NotYet(
+            "The job has only Slurm's default amount of main memory. On many clusters that is too "
+            "little to load a model, and Slurm then kills the job. "
+            "Which #SBATCH line asks for main memory?"
+        )
+    resources.check_memory(allocation)
+
+
 def judge_lab(answer: object, site: Cluster) -> str:
     script = jobs.script_in(answer)
     if site.kind == "local":
@@ -139,15 +182,18 @@ def judge_lab(answer: object, site: Cluster) -> str:
         )
     with jobs.submitted(script, site) as attempt:
         calls = attempt.calls(NODES)
-        _check_tasks(calls)
+        _check_tasks(calls, attempt.job.log)
+        if site.kind == "practice":  # first, because $SLURM_GPUS_ON_NODE is empty without a GPU
+            jobs.require_gpu(attempt)
         head, worker = sorted(calls, key=_rank)
-        _check_roles(head, worker)
+        _check_roles(head, worker, script)
         _check_meeting(head, worker, site)
         _check_addresses(head, worker, site)
         for call in calls:
             _check_model(call, site)
         if (head.tp, head.pp) != (worker.tp, worker.pp):
             raise NotYet("The nodes got different TP or PP sizes. What may differ between them?")
+        _check_request(attempt, head.ranks)
         sentence = attempt.answer(head)
     return (
         f"The answer came through {head.node} and {worker.node}: {sentence!r}\n"

@@ -2,7 +2,7 @@
 
 from shardlab.cluster import Cluster
 from shardlab.exercises.exercise import Exercise
-from shardlab.exercises.runners import jobs
+from shardlab.exercises.runners import jobs, resources
 from shardlab.exercises.verdicts import NotYet
 
 EXERCISES = {
@@ -49,6 +49,7 @@ EXERCISES = {
 # The lab: repair a job script until its server answers.
 
 LAB = "broken-job"
+GPUS = 2
 
 
 def judge_lab(answer: object, site: Cluster) -> str:
@@ -61,5 +62,22 @@ def judge_lab(answer: object, site: Cluster) -> str:
         with_api = [call for call in calls if call.value("--headless") is None]
         if not with_api:
             raise NotYet("Every vLLM in the job is --headless. Which one serves the API?")
+        ranks = with_api[0].ranks
+        if ranks != GPUS:
+            raise NotYet(
+                f"The lab asks for {GPUS} GPUs at work, but vLLM's parallel sizes use {ranks}. "
+                "Which ways to use two GPUs does lesson 06 show?"
+            )
+        allocation = resources.allocation_of(attempt)
+        if allocation:
+            resources.check_gpus(allocation, ranks)
+            resources.check_cores(allocation)
+            resources.check_memory(allocation)
         sentence = attempt.answer(with_api[0])
-    return f"The repaired job answers: {sentence!r}"
+    reply = f"The repaired job answers: {sentence!r}"
+    if allocation and allocation.has_default_memory:
+        reply += (
+            f"\nSlurm's default of {allocation.memory_mib // 1024} GiB of main memory is enough "
+            "for this small model. For a larger one, ask for more with #SBATCH --mem."
+        )
+    return reply

@@ -1,6 +1,7 @@
 """Submitting a job script that the learner wrote, and asking its server a question."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardlab import ShardlabError, cluster, diagnosis, hardware, serving
+from shardlab import ShardlabError, cluster, hardware, serving
 from shardlab.cluster import Cluster, for_labs, slurm
 from shardlab.exercises.answers import text
 from shardlab.exercises.runners import shell
@@ -18,19 +19,51 @@ from shardlab.exercises.verdicts import CannotCheck, NotYet
 from shardlab.plumbing.secrets import redact
 
 START_TIMEOUT_S = 900
+NO_GPU = "The job asks for no GPU, so it would get none. Which #SBATCH line asks?"
+_JUST_SAVED_S = 5
 _OVER_A_LIMIT = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig")
 _QUESTION = json.dumps({"prompt": "The capital of France is", "max_tokens": 6, "temperature": 0})
+
+_last_checked: dict[Path, bytes] = {}  # each script's content, in this kernel
+
+
+def _remind_to_save(script: Path) -> None:
+    """A kernel cannot see that a %%writefile cell was edited, so say which file is judged."""
+    if script.absolute().parent != Path.cwd():  # no lab's cell has written it
+        return
+    content = script.read_bytes()
+    is_unchanged = _last_checked.get(script.absolute()) == content
+    _last_checked[script.absolute()] = content
+    age_s = time.time() - script.stat().st_mtime
+    if age_s < _JUST_SAVED_S:
+        return
+    age = f"{age_s:.0f} seconds" if age_s < 120 else f"{age_s / 60:,.0f} minutes"
+    unchanged = " It is the same as in your last check." if is_unchanged else ""
+    print(
+        f"The check uses {script} as it was saved {age} ago.{unchanged}\n"
+        "If you have edited its cell since then, run that cell to save it, and check again.",
+        flush=True,
+    )
 
 
 def script_in(answer: object) -> Path:
     """The learner's file, if bash can read it."""
-    script = Path(text(str(answer) if isinstance(answer, Path) else answer, "the file's name"))
-    if "\n" in str(script) or not script.is_file():
-        raise NotYet("There is no file of that name. Have you run the cell that writes it?")
-    done = subprocess.run(["bash", "-n", script], capture_output=True, text=True)
+    name = text(str(answer) if isinstance(answer, Path) else answer, "the file's name")
+    if "\n" in name:
+        raise NotYet("The check needs the script's name, not its text. Which file has the script?")
+    script = Path(name)
+    if not script.is_file():
+        raise NotYet(
+            "There is no file of that name. Is the name right, and have you run the cell that "
+            "writes the file?"
+        )
+    _remind_to_save(script)
+    done = subprocess.run(["bash", "-n", script], capture_output=True, text=True, errors="replace")
     if done.returncode:
-        complaint = done.stderr.splitlines()[0]
-        raise NotYet(f"bash cannot read the script: {complaint}. Is every quote and `if` closed?")
+        question = "What is wrong in that line, or just before it?"
+        if re.search("unexpected (EOF|end of file)", done.stderr):
+            question = "Is every quote, bracket, `if` and loop closed?"
+        raise NotYet(f"bash cannot read the script:\n{redact(done.stderr.strip())}\n{question}")
     return script
 
 
@@ -48,24 +81,23 @@ class Attempt:
     def failure(self) -> NotYet:
         """What the log says about a job that has ended, or must end."""
         log = self.job.log
-        findings = diagnosis.explain(log) if log.exists() else ()
-        if findings:
-            first = findings[0]
-            # An error of vLLM's is for the learner to read in the log.
-            quoted = ". " if self.record.calls() else f":\n{first.text}\n"
+        if not self.record.calls():  # the log is short, and has only bash's and Slurm's words
             return NotYet(
-                f"The job failed, and its log is {log}. "
-                f"The first error is in line {first.line}{quoted}"
-                f"Likely cause: {first.cause} Which line of your script leads to that?"
+                f"The job ended without starting `vllm serve`. {shell.ending(log)}\n"
+                "Which line of your script should have started it, and what stopped that line?"
             )
-        if self.record.calls():
+        error = shell.first_error(log)
+        if error:
+            return NotYet(f"The job failed. {error}\nWhich line of your script leads to that?")
+        state = self.job.queue_entry().state
+        if state == "COMPLETED":
             return NotYet(
-                f"The job ended while vLLM was still starting; its log is {log}. Slurm ends a job "
-                "when its script ends. Does your script wait for the server?"
+                f"Your script ended with status 0 before vLLM was ready. {shell.ending(log)}\n"
+                "Slurm ends a job when its script ends. Does your script wait for the server?"
             )
         return NotYet(
-            f"The job ended without starting `vllm serve`. Its log, {log}, ends with: "
-            f"{shell.last_line(log)}\nWhich line should have started it?"
+            f"vLLM did not become ready, and the job's state is {state or 'unknown'}. "
+            f"{shell.ending(log)}\nWhich line of your script leads to that?"
         )
 
     def _may_still_start(self) -> bool:
@@ -89,11 +121,14 @@ class Attempt:
             self.pause()
         time.sleep(1)  # a start too many would come at the same moment
         calls = self.record.calls()
+        for call in calls:
+            call.require_separate_words()
         if calls:
             return calls
         if self.job.running:
             raise NotYet(
                 "The job runs, but has not started the `vllm` on its PATH. "
+                f"{shell.ending(self.job.log)}\n"
                 "Does the script wait for something, or choose another vLLM?"
             )
         raise self.failure()
@@ -110,15 +145,19 @@ class Attempt:
 
     def _ask(self, call: Call) -> str | None:
         as_json = ("-H", "Content-Type: application/json", "-d", _QUESTION)
-        reply = self.curl(call, "/v1/completions", *as_json)
-        if reply is None:
+        printed = self.curl(call, "/v1/completions", *as_json, "--write-out", r"\n%{http_code}")
+        if printed is None:
             return None
+        reply, _, status = printed.rpartition("\n")
         try:
             return str(json.loads(reply)["choices"][0]["text"])
         except (ValueError, LookupError, TypeError):
+            question = "Does that point to one of your flags?"
+            if status == "401":
+                question = "A private socket needs no key. Which flag or variable sets one?"
             raise NotYet(
-                f"The server is up, but it refuses a plain request: {redact(reply.strip())[:200]}\n"
-                "A private socket needs no key. Which flag or variable causes the refusal?"
+                f"The server is up, but it refuses a plain request with status {status}: "
+                f"{redact(reply.strip())[:200]}\n{question}"
             ) from None
 
     def _has_crashed(self) -> bool:
@@ -162,10 +201,11 @@ def queued(
     try:
         job = for_labs.submit_as_written(site, script, given)
     except ShardlabError as error:
-        raise NotYet(
-            f"Slurm refused the script.\n{slurm.own_words(error)}\n"
-            "Which #SBATCH line asks for something that `sinfo` does not show?"
-        ) from error
+        message = slurm.own_words(error)
+        question = "Which line of your script does that point to?"
+        if re.search("(?i)invalid partition|configuration is not available", message):
+            question = "Which #SBATCH line asks for something that `sinfo` does not show?"
+        raise NotYet(f"Slurm refused the script.\n{message}\n{question}") from error
     try:
         yield Attempt(site, job, record)
     finally:
@@ -200,13 +240,13 @@ def require_machine_flags(call: Call, site: Cluster) -> None:
     if site.kind != "slurm" and call.value("--kv-cache-memory-bytes") is None:
         raise NotYet(
             "vLLM did not get the flags that it needs on a CPU. "
-            "Is $FLAGS in your command, without quotation marks around it?"
+            "Is $FLAGS in your command, with the value that the check gave it?"
         )
 
 
 def require_gpu(attempt: Attempt) -> None:
     if attempt.site.kind != "local" and not for_labs.request_of(attempt.job).has_gpu:
-        raise NotYet("The job asks for no GPU, so it would get none. Which #SBATCH line asks?")
+        raise NotYet(NO_GPU)
 
 
 def only_call(attempt: Attempt) -> Call:

@@ -1,6 +1,7 @@
 """Running a learner's function over real processes, and comparing it with the unsplit layer."""
 
 import json
+import re
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -44,6 +45,24 @@ def _is_untouched(function: Any, ranks: int, inputs: list[Any]) -> bool:
         return False
 
 
+def _crash(log: Path) -> NotYet:
+    mismatch = serving.log_lines(log, r"op\.preamble\.length")  # Gloo got another size than its own
+    if mismatch:
+        return NotYet(
+            f"A rank crashed. The log, {log}, says:\n{mismatch[0].strip()}\n"
+            "Do all ranks send tensors of one shape?"
+        )
+    return NotYet(f"A rank crashed. {shell.ending(log)}\nWhich line of yours leads to that?")
+
+
+def _question_about(error: str) -> str:
+    if "has no attribute 'tolist'" in error:
+        return "Does your function return a tensor on every rank?"
+    if re.search("shape|size|dimension", error):
+        return "What are the shapes of its parts of the matrices?"
+    return "Which line of your function leads to that?"
+
+
 def _reports(function: Any, ranks: int, inputs: list[Any], log: Path) -> list[dict[str, Any]]:
     import cloudpickle
 
@@ -59,11 +78,10 @@ def _reports(function: Any, ranks: int, inputs: list[Any], log: Path) -> list[di
         command = [sys.executable, "-P", "-m", f"{__package__}.rank_process", name, str(ranks)]
         env = variables.isolating_variables(()) | {"OMP_NUM_THREADS": "1"}
         process = serving.start(command, env, log=log)
-        status = shell.wait(
-            process, _TIMEOUT_S, "Your function did not end. Does it have an endless loop?"
-        )
+        if_endless = f"Your function did not end in {_TIMEOUT_S} s. Where can it loop or wait?"
+        status = shell.wait(process, _TIMEOUT_S, if_endless)
         if status:
-            raise NotYet(f"A rank crashed. Do all ranks send tensors of one shape? See {log}.")
+            raise _crash(log)
         return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
 
 
@@ -71,12 +89,13 @@ def _check_errors(reports: list[dict[str, Any]]) -> None:
     errors = {rank: report["error"] for rank, report in enumerate(reports) if "error" in report}
     for rank, error in errors.items():
         if "gloo" not in error:  # the other ranks then report only that this one has gone
-            raise NotYet(
-                f"Rank {rank} raised {error}. "
-                "What are the shapes of its parts of the matrices, and does it return a tensor?"
-            )
+            raise NotYet(f"Rank {rank} raised {error}. {_question_about(error)}")
     if errors:
-        raise NotYet(f"Rank {min(errors)} got nothing from the others. Do all ranks take part?")
+        rank = min(errors)
+        raise NotYet(
+            f"Rank {rank} could not exchange its tensor with the others: {errors[rank]}. "
+            "Do all ranks take part, with the same operation?"
+        )
 
 
 def run(function: Any, ranks: int, inputs: list[Any], log: Path) -> Outcome:

@@ -4,20 +4,45 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 
 import httpx
 
 from shardlab import InputError, ShardlabError, serving
 from shardlab.exercises.answers import text
-from shardlab.exercises.runners.vllm_calls import Call, serve_call_in
+from shardlab.exercises.runners import shell
+from shardlab.exercises.runners.vllm_calls import Call, question_about, serve_call_in
 from shardlab.exercises.verdicts import NotYet
+from shardlab.plumbing.secrets import redact
 from shardlab.settings import Engine
 from shardlab.vllm import user_flags
+from shardlab.vllm.commands import grouped
 from shardlab.vllm.engine_options import EngineOptions
 
 _PLACEHOLDER = "/socket/api.sock"  # what $SOCKET holds while the line is only read
 _REQUEST_TIMEOUT_S = 600
+_SIZE_FLAGS = ("kv-cache-memory-bytes", "max-model-len", "max-num-batched-tokens")
+_HOW_TO_WRITE_A_SIZE = (
+    "vLLM reads digits without commas or spaces, and at most one letter after them: "
+    "K, M and G are powers of 1,024, as in 250M. How is your value written in that form?"
+)
+# What vLLM says when its share is used up before the cache. On a CPU, it asks for a negative size.
+_SHARE_USED_UP = (
+    r"requested memory for kv \(-|leaving none for the KV cache|No available memory for the cache"
+)
+
+
+def _with_flag(options: EngineOptions, group: list[str]) -> EngineOptions:
+    """`options`, changed by one of the learner's flags and its values."""
+    try:
+        return user_flags.with_flags(options, group)
+    except InputError as error:
+        flag, *values = group
+        question = question_about("".join([flag.partition("=")[2], *values]))
+        if not question and user_flags.flag_among(flag, _SIZE_FLAGS):
+            question = _HOW_TO_WRITE_A_SIZE
+        raise NotYet(f"{error} {question or 'Which value belongs there?'}") from error
 
 
 def read_line(answer: object, engine: Engine) -> tuple[Call, EngineOptions]:
@@ -31,10 +56,7 @@ def read_line(answer: object, engine: Engine) -> tuple[Call, EngineOptions]:
         )
     if not call.socket.parent.is_dir() and call.socket != Path(_PLACEHOLDER):
         raise NotYet(f"The folder of {call.socket} does not exist. Did you mean $SOCKET?")
-    try:
-        return call, user_flags.with_flags(EngineOptions(), call.flags)
-    except InputError as error:
-        raise NotYet(f"{error} What did the shell make of that value?") from error
+    return call, reduce(_with_flag, grouped(call.flags), EngineOptions())
 
 
 def client_of(socket: Path) -> httpx.Client:
@@ -43,6 +65,20 @@ def client_of(socket: Path) -> httpx.Client:
         base_url="http://localhost",
         trust_env=False,
         timeout=_REQUEST_TIMEOUT_S,
+    )
+
+
+def failed_start(log: Path) -> NotYet:
+    used_up = serving.log_lines(log, _SHARE_USED_UP)
+    if used_up:
+        return NotYet(
+            f"The server did not start. Its log, {log}, says:\n{redact(used_up[0].strip())}\n"
+            "vLLM's share of the memory is too small: nothing of it is left for the cache. "
+            "Can you raise --gpu-memory-utilization, or set the cache's size in bytes instead?"
+        )
+    return NotYet(
+        f"The server did not start. {shell.first_error(log) or shell.ending(log)}\n"
+        "Does that point to one of your flags?"
     )
 
 
@@ -60,9 +96,15 @@ def running(
         try:
             server.wait_until_ready()
         except ShardlabError as error:
-            raise NotYet(f"{error}\nWhich of your flags does that point to?") from error
+            raise failed_start(log) from error
         with client_of(socket) as client:
             yield client
+    except httpx.HTTPStatusError as error:
+        raise NotYet(
+            "The server started, but it refused a request with status "
+            f"{error.response.status_code}: {redact(error.response.text)[:300]}\n"
+            "Does that point to one of your flags?"
+        ) from error
     except httpx.HTTPError as error:
         raise NotYet(
             f"The server started, but a request failed: {error}. What is in {log}?"

@@ -1,19 +1,30 @@
 """Recording how the learner's shell commands call `vllm`."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardlab import serving
 from shardlab.exercises.runners import shell
 from shardlab.exercises.verdicts import NotYet
 from shardlab.vllm import user_flags
 
 _LINE_TIMEOUT_S = 10
 # Only these are recorded, since any other variable may hold a secret.
-_VARIABLES = ("VLLM_HOST_IP", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME")
+_VARIABLES = (
+    "VLLM_HOST_IP",
+    "HF_HUB_OFFLINE",
+    "HF_HUB_CACHE",
+    "HF_HOME",
+    "XDG_CACHE_HOME",
+    "SLURM_PROCID",
+    "SLURM_STEP_ID",
+)
+_FLAG = r"--?[A-Za-z][\w-]*"
 # Each record is written under another name first, so that the check never reads half of one.
 _RECORDER = """#!/bin/bash
 node=${{SLURMD_NODENAME:-localhost}}
@@ -21,6 +32,15 @@ printf '%s\\0' "$node" "$PWD" {variables} "$@" >{folder}/"$node.$$"
 mv {folder}/"$node.$$" {folder}/"$node.$$.call"
 {then}
 """
+
+
+def question_about(value: str) -> str | None:
+    """A question about the shell, if a flag's value shows that the shell is involved."""
+    if not value:
+        return "Is the value missing, or is it a variable that is not set or not exported?"
+    if "$" in value:
+        return "The shell did not fill in that variable. Which quotes prevent it?"
+    return None
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,21 @@ class Call:
     def host_ip(self) -> str:
         return self.variables["VLLM_HOST_IP"]
 
+    @property
+    def task(self) -> str | None:
+        """The number of the srun task that made this call, or None outside srun."""
+        return self.variables["SLURM_PROCID"] if self.variables["SLURM_STEP_ID"] else None
+
+    def require_separate_words(self) -> None:
+        for word in self.words:
+            joined = re.match(rf"({_FLAG})\s", word)
+            if joined:  # the rest of the word may be a secret
+                raise NotYet(
+                    f"vLLM got {joined[1]} and the text after it as one word, so it cannot read "
+                    "that flag. Quotation marks keep words together, also those in a variable. "
+                    "Which quotation marks must you remove?"
+                )
+
     def value(self, flag: str) -> str | None:
         """The last value of a flag. It is empty if the flag has none, and None without the flag."""
         found = None
@@ -43,7 +78,7 @@ class Call:
             if not user_flags.flag_among(word, [flag.removeprefix("--")]):
                 continue
             _, equals, value = word.partition("=")
-            if not equals and not following.startswith("--"):
+            if not equals and not re.match(_FLAG, following):
                 value = following
             found = value
         return found
@@ -53,10 +88,8 @@ class Call:
         if value is None:
             return default
         if not value.isdecimal():
-            raise NotYet(
-                f"vLLM got {value!r} for {flag}, which needs a number. "
-                "Did the shell fill in your variable?"
-            )
+            question = question_about(value) or "Which whole number belongs there?"
+            raise NotYet(f"vLLM got {value!r} for {flag}, which needs a number. {question}")
         return int(value)
 
     @property
@@ -90,11 +123,14 @@ class Call:
         return self.tp * self.pp * self.replicas
 
     def require_socket(self) -> None:
-        if not self.value("--uds"):
+        path = self.value("--uds")
+        if path is None:
             raise NotYet(
                 "This server would listen on a network port, which every user of the cluster "
-                "can reach. Which flag gives it a Unix socket, and did that flag get a path?"
+                "can reach. Which flag gives it a Unix socket?"
             )
+        if not path:
+            raise NotYet(f"vLLM got no path for --uds. {question_about(path)}")
 
     @property
     def socket(self) -> Path:
@@ -147,15 +183,21 @@ def serve_call_in(line: str, variables: Mapping[str, str]) -> Call:
     with recorder() as record:
         env = {**variables, **record.first_on(os.environ["PATH"])}
         process = shell.start(f"set -e\n{line}\nwait", env, log)
-        status = shell.wait(
-            process, _LINE_TIMEOUT_S, "Your line did not end. Does it name `vllm` without a path?"
+        if_endless = (
+            f"Your line did not end in {_LINE_TIMEOUT_S} s. The check first runs it with a `vllm` "
+            "on PATH that ends at once. Which other program does your line start?"
         )
+        status = shell.wait(process, _LINE_TIMEOUT_S, if_endless)
         calls = record.calls()
     if status:
+        question = "Which part of your line does that point to?"
+        if serving.log_lines(log, rf" {_FLAG}\S*: command not found"):
+            question = "It took a flag for a command. Does the line before end with a backslash?"
+        raise NotYet(f"The shell could not run your line:\n{shell.last_lines(log)}\n{question}")
+    if len(calls) != 1:  # after an error in $((...)), bash goes on in spite of set -e
         raise NotYet(
-            f"The shell could not run your line: {shell.last_line(log)}. "
-            "If it has several lines, does each but the last end with a backslash?"
+            f"Your line runs `vllm serve` {len(calls)} times. The shell printed:\n"
+            f"{shell.last_lines(log)}\nHow can the line run it once?"
         )
-    if len(calls) != 1:
-        raise NotYet(f"Your line runs `vllm serve` {len(calls)} times. How can it do so once?")
+    calls[0].require_separate_words()
     return calls[0]
