@@ -57,8 +57,19 @@ def test_a_second_right_answer(lab):
     lab.right(f"--raw --template '{template}' {CHOICES}", "of 24")
 
 
+@pytest.mark.slow
+def test_a_plain_question_is_no_better_prompt(lab):
+    lab.wrong(f"--template 'What is the topic? {{answer}}' {CHOICES}", "plain question.*under 0.1%")
+
+
+@pytest.mark.full
+def test_nearly_all_right_is_enough_although_the_labels_are_unlikely(lab):
+    lab.right(f"--raw --template '{{answer}} This is about' {CHOICES}", "2[234] of 24")
+
+
 @pytest.mark.full
 def test_the_usual_wrong_answers(lab):
-    lab.wrong("--template 'What is the topic? {answer}'", "no topic's name")
+    lab.wrong("--template 'What is the topic? {answer}'", "no topic's name.*Which option")
+    lab.wrong("--template '{answer}' --choices 1,2,3,4", "your --choices exactly", "Which option")
     listed = "{answer}\nIs this about traffic, housing, crime or pollution? Answer with one word."
     lab.wrong(f"--template '{listed}' {CHOICES}", "'traffic' was given")

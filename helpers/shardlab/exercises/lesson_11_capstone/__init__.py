@@ -6,6 +6,8 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from shardlab import ShardlabError, hub, serving
 from shardlab.exercises.answers import shell_words
@@ -39,6 +41,10 @@ EXERCISES = {
 
 LAB = "good-labels"
 LEAST_RIGHT = 16  # of 24, where guessing gives 6
+# With --choices, a plain question gets up to 21 right, although the labels have under 0.05% of the
+# probability. A better prompt shows in one of the two figures.
+MORE_THAN_A_PLAIN_QUESTION = 22
+LEAST_LABEL_MASS = 0.001
 LOG = shell.LOGS / "lab-11.log"
 # The check chooses the model and the rows, and submits nothing.
 _OPTIONS_OF_THE_PROMPT = (
@@ -76,7 +82,7 @@ def _words_of(answer: object) -> list[str]:
     return words
 
 
-def _responses(words: list[str], texts: list[str]) -> list[str]:
+def _rows(words: list[str], texts: list[str]) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "unseen.csv"), Path(folder, "labels.jsonl")
         with source.open("w", newline="") as file:
@@ -87,30 +93,48 @@ def _responses(words: list[str], texts: list[str]) -> list[str]:
             serving.run([*command, "--quiet", *words], log=LOG)
         except ShardlabError as error:
             raise NotYet(
-                f"With your options, the run failed: {shell.last_line(LOG)} "
-                "Does your pilot run with the same options?"
+                f"With your options, the run failed. {shell.ending(LOG)}\n"
+                "Does that point to one of your options?"
             ) from error
-        return [json.loads(line)["response"] for line in output.read_bytes().splitlines()]
+        return [json.loads(line) for line in output.read_bytes().splitlines()]
+
+
+def _check_names(labels: list[str], has_choices: bool) -> None:
+    others = [label for label in labels if label not in survey.SENTENCES]
+    if not others:
+        return
+    question = "Which option makes each response one of the four names?"
+    if has_choices:
+        question = f"Are your --choices exactly {', '.join(survey.SENTENCES)}?"
+    raise NotYet(
+        f"{len(others)} of {len(labels)} responses are no topic's name, such as "
+        f"{others[0][:40]!r}. {question}"
+    )
 
 
 def judge_lab(answer: object) -> str:
     words = _words_of(answer)
     texts, topics = zip(*survey.unseen(), strict=True)
-    labels = [response.strip().lower() for response in _responses(words, list(texts))]
-    others = [label for label in labels if label not in survey.SENTENCES]
-    if others:
-        raise NotYet(
-            f"{len(others)} of {len(labels)} responses are no topic's name, such as "
-            f"{others[0][:40]!r}. Which option makes each response one of the four names?"
-        )
+    rows = _rows(words, list(texts))
+    labels = [row["response"].strip().lower() for row in rows]
+    masses = [row["label_mass"] for row in rows if "label_mass" in row]
+    _check_names(labels, has_choices=bool(masses))
+
     right = [label for label, topic in zip(labels, topics, strict=True) if label == topic]
     result = f"{len(right)} of {len(labels)} new answers got the right topic."
-    commonest, times = Counter(labels).most_common(1)[0]
     missed = [topic for topic in survey.SENTENCES if topic not in right]
     if len(right) < LEAST_RIGHT or missed:
+        commonest, times = Counter(labels).most_common(1)[0]
         never = f", and none about {missed[0]} was found" if missed else ""
         raise NotYet(
             f"{result} The label {commonest!r} was given {times} times{never}. "
-            "Does your prompt end so that a topic's name is the natural next word?"
+            "Which of the lesson's three changes have you not tried yet?"
+        )
+    if len(right) < MORE_THAN_A_PLAIN_QUESTION and masses and median(masses) < LEAST_LABEL_MASS:
+        raise NotYet(
+            f"{result} A plain question does as well, and all labels together had under "
+            f"{LEAST_LABEL_MASS:.1%} of the probability: the model would rather write something "
+            f"else. Raise that figure, or get {MORE_THAN_A_PLAIN_QUESTION} right. "
+            "With --raw, how can your prompt end so that a topic's name is the natural next word?"
         )
     return result
