@@ -168,4 +168,5 @@ def test_the_recipe_for_70b_names_a_model_that_fits_and_how_to_get_it(site, page
     hub_ids = [name for name in note.locator("code").all_text_contents() if "/" in name]
     assert hub_ids[0] == "meta-llama/Llama-3.1-70B-Instruct"
     for hub_id in hub_ids:
-        assert memory.plan(hub_id, "L4", gpus=4, quantization="nf4", engine="transformers").fits
+        plan = memory.plan(hub_id, "L4", gpus=4, quantization="nf4", engine="transformers")
+        assert plan.verdict == "fits"

@@ -4,6 +4,7 @@ Sphinx's own index keeps only word stems, and so loses numbers, flags and addres
 """
 
 import json
+import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -98,6 +99,8 @@ def _noted(table: str, name: str) -> list[Any]:
 
 def _page(name: str, title: str, sections: list[_Section], described: list[str]) -> _Page:
     topics = [topic for row in _noted("topics", name) for topic in row.split(", ")]
+    for number in re.findall(r"^notebooks/(\d+)_", name):
+        topics += [f"lesson {number}", f"lesson {int(number)}"]
     weight = min(_noted("weights", name), default=1.0)
     return _Page(title, [sections[0].title, *described, *topics], weight, sections)
 

@@ -155,7 +155,7 @@ class Index {
     const all = this.vocabulary.terms(read).map((term) => this.clue(term));
     const words = all.filter(({ isKnown }) => isKnown); // a pasted error has names and numbers of its own
     const clues = [...words, ...words.slice(1).map((second, at) => this.pair(words[at], second))];
-    const isPasted = typed.length >= PASTED_WORDS || /[_=$#/:(]|\d\.\d/.test(query);
+    const isPasted = typed.length >= PASTED_WORDS || /[=$#/:(]|\d\.\d/.test(query);
     const pages = this.pages.map((page) => this.ranked(page, { query, words, clues, isPasted }));
     return {
       results: pages.filter(({ score }) => score > 0).sort((a, b) => b.score - a.score),
