@@ -5,6 +5,9 @@ import re
 import nbformat
 import pytest
 
+from shardlab import ShardlabError
+from shardlab.cluster import for_labs
+
 
 def test_gpu_hours(tries):
     gpus = 20
@@ -104,8 +107,19 @@ def test_only_a_cause_that_the_job_shows_is_named(
 def test_the_request_is_judged_by_what_slurm_gives(with_stand_in, tries, root, saved):
     lab = tries("two-nodes", site=with_stand_in)
     lab.wrong(saved(WITH_A_LOOP.replace("gpu:1", "gpu:2")), "has 4 GPUs.* only 2")
-    script = (root / "slurm/short.sbatch").read_text().replace("--gpus-per-node=1", "--gpus=2")
+    script = (root / "slurm/short.sbatch").read_text().replace("--gpus-per-node=1", "--gres=gpu:1")
     lab.right(saved(script.replace("--mem=32G", "--mem-per-gpu=8G")))
+
+
+@pytest.mark.slow
+def test_a_refused_step_is_not_taken_for_a_slow_start(with_stand_in, tries, saved, monkeypatch):
+    message = "srun: error: Unable to create step for job 7: Invalid generic resource (gres)"
+
+    def refuse(*_):
+        raise ShardlabError(f"srun failed (status 1): {message}")
+
+    monkeypatch.setattr(for_labs, "run_on_node", refuse)
+    tries("two-nodes", site=with_stand_in).not_checked(saved(WITH_A_LOOP), message)
 
 
 @pytest.mark.slow

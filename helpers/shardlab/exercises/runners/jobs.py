@@ -22,6 +22,7 @@ START_TIMEOUT_S = 900
 NO_GPU = "The job asks for no GPU, so it would get none. Which #SBATCH line asks?"
 _JUST_SAVED_S = 5
 _OVER_A_LIMIT = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig")
+_STEP_REFUSED = r"Unable to create step for job \d+: (Invalid generic|Requested|Memory spec)"
 _QUESTION = json.dumps({"prompt": "The capital of France is", "max_tokens": 6, "temperature": 0})
 
 _last_checked: dict[Path, bytes] = {}  # each script's content, in this kernel
@@ -140,7 +141,13 @@ class Attempt:
             return for_labs.run_on_node(
                 self.site, self.job, call.node, [*curl, f"http://localhost{path}"]
             )
-        except ShardlabError:
+        except ShardlabError as error:
+            message = slurm.own_words(error)
+            if re.search(_STEP_REFUSED, message):
+                raise CannotCheck(
+                    f"Slurm does not let the check run curl in your job.\n{message}\n"
+                    "Try the #SBATCH lines of the lab's solution."
+                ) from error
             return None
 
     def _ask(self, call: Call) -> str | None:
