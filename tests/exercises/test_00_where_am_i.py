@@ -44,6 +44,7 @@ def test_a_plain_folder_is_right_too_and_is_removed_afterwards(lab):
         ("true", OFFLINE, "no weights in"),
         (TO_SCRATCH, "export HF_HOME=$SCRATCH/hf\npython ask.py $MODEL", "tried to reach the Hub"),
         (TO_SCRATCH, "HF_HUB_OFFLINE=1 python ask.py $MODEL", "a new shell"),
+        (TO_SCRATCH, OFFLINE.replace("$MODEL", "NAME"), "got 'NAME', which is neither"),
         (TO_SCRATCH, "echo Paris", "gave no answer"),
         (TO_SCRATCH, ..., "in_the_job"),
     ],

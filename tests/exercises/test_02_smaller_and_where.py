@@ -56,6 +56,12 @@ def loader(bits=4, kind="nf4", skip=None, dtype="bfloat16"):
     return load
 
 
+def unquantized(name):
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(name)
+
+
 def offloading(name):
     from transformers import AutoModelForCausalLM
 
@@ -84,6 +90,8 @@ def test_other_modules_than_the_solutions_may_stay_in_16_bits(lab):
         (loader(kind="fp4"), "It is in fp4"),
         (loader(dtype="float32"), "in float32"),
         (loader(skip=["v_proj"]), "lm_head"),
+        (loader(skip=["lm_head", "key"]), "No module is named 'key'"),
+        (unquantized, "It is not quantized"),
         (offloading, "offloaded"),
         (lambda name: name, "Where is the model"),
     ],

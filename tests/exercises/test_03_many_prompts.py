@@ -42,11 +42,13 @@ def loaded(settings):
 def loop(loaded):
     model, tokenizer = loaded.values()
 
-    def make(side="left", mask=True, sort=True, restore=True, cut=True, template=True, rows=4):
+    def make(side="left", mask=True, sort=len, restore=True, cut="width", template=True, **sizes):
+        rows = sizes.get("rows", 4)
+
         def answer_many(prompts, new_tokens):
             order = list(range(len(prompts)))
             if sort:
-                order.sort(key=lambda index: len(prompts[index]))
+                order.sort(key=lambda index: sort(prompts[index]))
             answers = {}
             for start in range(0, len(order), rows):
                 chosen = order[start : start + rows]
@@ -59,8 +61,12 @@ def loop(loaded):
                 batch = tokenizer(texts, padding=True, padding_side=side, return_tensors="pt")
                 if not mask:
                     del batch["attention_mask"]
-                output = model.generate(**batch, max_new_tokens=new_tokens)
-                output = output[:, batch.input_ids.shape[1] :] if cut else output
+                output = model.generate(**batch, max_new_tokens=sizes.get("new", new_tokens))
+                if cut == "width":
+                    output = output[:, batch.input_ids.shape[1] :]
+                if cut == "own length":
+                    lengths = batch.attention_mask.sum(1)
+                    output = [row[length:] for row, length in zip(output, lengths, strict=True)]
                 decoded = tokenizer.batch_decode(output, skip_special_tokens=True)
                 answers.update(zip(chosen, decoded, strict=True))
             return [answers[index] for index in (sorted(order) if restore else order)]
@@ -91,6 +97,13 @@ def test_smaller_batches_are_right_too(lab, loop):
         ({"cut": False}, "cut off by tokens"),
         ({"restore": False}, "its prompt's place"),
         ({"sort": False}, "share a batch"),
+        ({"sort": str, "rows": 2}, "share a batch"),
+        ({"sort": str}, "share a batch"),
+        ({"cut": "own length", "rows": 2}, "cut off by tokens"),
+        ({"side": "right", "mask": False, "rows": 2}, "which side"),
+        ({"mask": False, "rows": 2}, "reads the padding"),
+        ({"new": 20}, "`new_tokens`"),
+        ({"new": 3}, "`new_tokens`"),
         ({"rows": 1}, "Batches: 8"),
     ],
 )

@@ -67,7 +67,7 @@ def test_a_cure_in_place_is_right_once_it_is_complete(lab, with_causes, settings
     lab.wrong((["python"], model), "does not know")
     lab.wrong((causes, model), "still shows 'wrong dtype'")
     model.to(getattr(torch, settings.dtype))
-    lab.wrong((causes, model), "still shows 'cache off'")
+    lab.wrong((causes, model), "still shows 'cache off'.*generation_config")
     model.generation_config.use_cache = True
     lab.right(("Cache off, wrong dtype", model))
 
@@ -76,6 +76,6 @@ def test_a_cure_in_place_is_right_once_it_is_complete(lab, with_causes, settings
 def test_loading_again_is_right_only_from_the_colleagues_folder(lab, with_causes, settings, capfd):
     model = with_causes(["offloaded"])
     assert "offloaded" not in "".join(capfd.readouterr()), "the cause must not be shown"
-    lab.wrong((["offloaded"], model), "still shows 'offloaded'")
+    lab.wrong((["offloaded"], model), "still shows 'offloaded'.*loading the model again")
     lab.wrong((["offloaded"], load(settings.model, settings)), "fine-tuning")
     lab.right((["offloaded"], load(model.name_or_path, settings)))

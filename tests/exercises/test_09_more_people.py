@@ -43,6 +43,7 @@ SERVE = "vllm serve $MODEL --uds $SOCKET"
         ("--max-num-seqs 12", "at most 8"),
         ("--data-parallel-size 2", "at most 8"),
         ("--max-num-seqs 8", "4 of the 12 wait"),
+        ("--max-num-seqs 8 --replicas 2", "No engine is added by --replicas\\."),
         ("--max-num-seqs 4 -dp 2", "4 of the 12 wait"),
         ("--max-num-seqs 8 --pipeline-parallel-size 2", "a large model, or a queue"),
         ("--max-num-seqs 4 --data-parallel-size 3", "takes 3 devices"),

@@ -57,6 +57,8 @@ def test_a_try_that_cannot_succeed_starts_no_job(lab):
     lab.wrong(("small cache", "--gpu-memory-utilization 0.5"), "does not change what causes it")
     lab.wrong(("small cache", "vllm serve --kv-cache-dtype fp8"), "neither NAME=VALUE nor a flag")
     lab.wrong(("small cache", "--kv-cache-dtype 'fp8"), "quote")
+    lab.wrong(("small cache", "kv-cache-memory-bytes=1G"), "A flag begins with --")
+    lab.wrong(("small cache", "KV_CACHE_MEMORY_BYTES=1G"), "has no setting KV_CACHE_MEMORY_BYTES")
     lab.wrong(("small cache", "FABRIC=eth0"), "does not change what causes it")
 
 

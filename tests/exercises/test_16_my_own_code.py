@@ -63,6 +63,8 @@ def test_the_hints_complete_the_lab(script, with_stand_in, without_slurm, tries,
         ("$SOCKET &", "$SOCKET", "no request came"),
         ("\nkill $SERVER", "\nwait", "What does your script wait for"),
         ("python client.py", "python clent.py", "without writing .OUT.*clent.py"),
+        ("client.py $SOCKET", "client.py", "not enough values.*Which line of your script"),
+        ("client.py $SOCKET", "client.py other.sock", "use its socket"),
         ("$IN $OUT", "$IN $OUT; sed -i 1d $OUT", "has 7 rows, and .IN has 8"),
         ("$IN $OUT", "$IN all; tac all > $OUT", "in another order"),
         ("$IN $OUT", "$IN all; echo done > $OUT", "other text than JSON"),
@@ -77,7 +79,7 @@ def test_usual_mistakes_in_the_job(old, new, words, script, with_stand_in, tries
 @pytest.mark.slow
 def test_a_client_without_the_schema(script, lesson_cell, with_stand_in, tries, saved):
     Path("client.py").write_text(lesson_cell(16, "%%writefile client.py"))
-    tries("own-job", site=with_stand_in).wrong(saved(script), "Only 0 of the 8 rows")
+    tries("own-job", site=with_stand_in).wrong(saved(script), 'Only 0 of the 8 rows.*"invalid": ')
 
 
 @pytest.mark.full

@@ -54,7 +54,7 @@ def bayesian(new, old, margin):
 
 @pytest.mark.parametrize("passes", [agresti_min(1.96), agresti_min(1.645), bayesian])
 def test_other_paired_intervals_are_right(passes, tries):
-    tries("good-enough").right(chooser(passes), "all 8 cases")
+    tries("good-enough").right(chooser(passes), "all 10 cases")
 
 
 def by_accuracy(new, old, margin):
@@ -79,6 +79,18 @@ def with_no_width(new, old, margin):
     return (new - old).mean() - 1.96 * (new - old).std() / np.sqrt(len(new)) > -margin
 
 
+def swapped(new, old, margin):
+    return agresti_min(1.96)(old, new, margin)
+
+
+def in_both_directions(new, old, margin):
+    return agresti_min(1.96)(new, old, margin) and new.mean() - old.mean() < margin
+
+
+def by_name(costs_and_names):
+    return sorted(costs_and_names, key=lambda pair: pair[1])
+
+
 def with_margin(fixed):
     return lambda new, old, margin: agresti_min(1.96)(new, old, fixed)
 
@@ -94,6 +106,9 @@ def with_margin(fixed):
         (chooser(with_margin(0.05)), "use the argument `margin`"),
         (chooser(agresti_min(1.96), keeps_unlabelled=True), "leave them out"),
         (chooser(agresti_min(1.96), order=list), "take the cheapest"),
+        (chooser(agresti_min(1.96), order=by_name), "by `gpu_hours`"),
+        (chooser(in_both_directions), "surely better"),
+        (chooser(swapped), "candidate minus the reference"),
         (lambda *arguments: 0.5, "one key of `answers`"),
         (lambda labels: "large", "TypeError"),
     ],

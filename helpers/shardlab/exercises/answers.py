@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shardlab.exercises.verdicts import NotTried, NotYet
+from shardlab.plumbing.secrets import redact
 
 _LONGEST_ERROR = 300
 
@@ -54,13 +55,23 @@ def error_text(error: BaseException) -> str:
     return message[:_LONGEST_ERROR].removesuffix(".")
 
 
-def call(answer: object, *arguments: object, question: str) -> Any:
-    """Call the learner's function. `question` follows the report of an error in it."""
+def _failing_line(error: Exception) -> str:
+    """The line of the learner's function, as a phrase. A wrong call never reaches a line."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    return f" in the line `{frames[0].line}`" if frames and frames[0].line else ""
+
+
+def call(answer: object, *arguments: object, about_names: str = "") -> Any:
+    """Call the learner's function. `about_names` is the question if it uses an unknown name."""
     function = require_function(answer)
     try:
         result = function(*arguments)
     except Exception as error:
-        raise NotYet(f"Your function raised {error_text(error)}. {question}") from error
+        question = "What does that message say is wrong?"
+        if about_names and isinstance(error, AttributeError | KeyError | NameError):
+            question = about_names
+        report = f"Your function stopped{_failing_line(error)}, with {error_text(error)}."
+        raise NotYet(f"{redact(report)} {question}") from error
     if result is ...:
         raise NotTried
     if result is None:

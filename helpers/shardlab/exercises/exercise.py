@@ -90,7 +90,7 @@ class Exercise:
         results = [answer]
         if self.cases:
             cases = copy.deepcopy(self.cases)  # the function may change its arguments
-            results = [call(answer, *case, question=self.hint) for case in cases]
+            results = [call(answer, *case) for case in cases]
         return [self.tidy(_comparable(result)) for result in results]
 
     def _reply_to_wrong(self, results: list[Any], expected: list[Any]) -> str:

@@ -43,6 +43,7 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+Path(__file__).with_name("asked.txt").write_text(sys.argv[1])
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
 model = AutoModelForCausalLM.from_pretrained(sys.argv[1])
 inputs = tokenizer("The capital of France is", return_tensors="pt")
@@ -90,7 +91,7 @@ def _download(commands: str, root: Path, practice: PracticeHub) -> None:
     if status:
         raise NotYet(
             f"The commands on the login node failed: {shell.last_line(_LOGIN_LOG)}\n"
-            f"Their output is in {_LOGIN_LOG}. Do they download $MODEL, and are they online?"
+            f"Their output is in {_LOGIN_LOG}. Which command does that message come from?"
         )
     if _has_weights(root / "home"):
         raise NotYet(
@@ -118,6 +119,13 @@ def _load(commands: str, root: Path, practice: PracticeHub) -> str:
     answer = root / "home/answer.txt"
     if answer.exists():
         return answer.read_text()
+    asked = root / "home/asked.txt"
+    name = asked.read_text() if asked.exists() else hub.SMALL_MODEL
+    if name != hub.SMALL_MODEL and not (root / "home" / name).is_dir():
+        raise NotYet(
+            f"ask.py got {name!r:.120}, which is neither the model's name nor a folder. "
+            "Which variable holds the name, or where did the download go?"
+        )
     if serving.log_lines(_JOB_LOG, "cached files|local disk|Repo id must|tokenizer"):
         raise NotYet(
             f"The job did not find all of the model's files; its output is in {_JOB_LOG}. "

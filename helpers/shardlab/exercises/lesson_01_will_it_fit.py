@@ -89,7 +89,9 @@ CONTEXT = 5000
 _TOLERANCE = 0.005  # the lesson's sum leaves out the small vectors in each layer
 # Each model after the first differs in one way, and has the question for a sum that misses it.
 _MODELS = {
-    "meta-llama/Llama-3.1-70B-Instruct": "Do you count a layer's seven matrices, and both tables?",
+    "meta-llama/Llama-3.1-70B-Instruct": (
+        "Do you count seven matrices for each layer, and the two tables once each?"
+    ),
     "meta-llama/Llama-3.2-1B-Instruct": "It has tie_word_embeddings. How many tables are there?",
     "Qwen/Qwen3-32B": "This model sets its own head_dim. Is that hidden_size divided by the heads?",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "Does your sum use this config's own numbers?",
@@ -97,8 +99,10 @@ _MODELS = {
 _FACTORS = {
     GIB: "Those are bytes. How many bytes are in a GiB?",
     GIB / 1e9: "That is in GB. How many bytes are in a GiB?",
-    0.5: "That is half of the true size. Does each number take two bytes?",
-    2: "That is twice the true size. How many bytes are 16 bits?",
+    0.5: "Does each number take two bytes?",
+    2: "How many bytes are 16 bits?",
+    8: "How many bytes are 16 bits?",
+    1024: "That is in MiB. How many bytes are in a GiB?",
 }
 
 
@@ -127,8 +131,10 @@ def _question(ratio: float, factors: dict[float, str], otherwise: str) -> str:
 
 def _cache_factors(config: Any) -> dict[float, str]:
     return _FACTORS | {
-        0.5: "That is half of the true size. Do you count a key and a value, of two bytes each?",
-        config.num_attention_heads / config.num_key_value_heads: "Which heads store anything?",
+        0.5: "Do you count a key and a value, of two bytes each?",
+        config.num_attention_heads / config.num_key_value_heads: (
+            "Which heads store anything, and how many bytes does a number take?"
+        ),
         1 / USERS: "That is one user's cache. Do the users share theirs?",
         1 / CONTEXT: "That is one token for each user. How many does each user have?",
         1 / config.num_hidden_layers: "That is one layer. Which layers keep keys and values?",
@@ -137,7 +143,7 @@ def _cache_factors(config: Any) -> dict[float, str]:
 
 def _sizes(function: object, name: str) -> tuple[float, float]:
     question = "Which fields does a config have? Try print(config)."
-    result = call(function, _config(name), USERS, CONTEXT, question=question)
+    result = call(function, _config(name), USERS, CONTEXT, about_names=question)
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     if not is_pair or not all(isinstance(part, Real) for part in result):
         raise NotYet(
@@ -153,7 +159,8 @@ def judge_lab(answer: object) -> str:
         ratio = weights_gib / (2 * _parameters(name) / GIB)
         if not math.isclose(ratio, 1, rel_tol=_TOLERANCE):
             raise NotYet(
-                f"For {short_name}, your weights are {weights_gib:,.4g} GiB. "
+                f"For {short_name}, your weights are {weights_gib:,.4g} GiB, which is "
+                f"{ratio:.3g} times the true size. "
                 f"{_question(ratio, _FACTORS, about_weights)}"
             )
         ratio = cache_gib / (models.describe(name).kv_bytes_per_token() * USERS * CONTEXT / GIB)
@@ -162,7 +169,7 @@ def judge_lab(answer: object) -> str:
             question = _question(ratio, _cache_factors(_config(name)), otherwise)
             raise NotYet(
                 f"For {short_name} and {USERS} users of {CONTEXT:,} tokens, your cache is "
-                f"{cache_gib:,.4g} GiB. {question}"
+                f"{cache_gib:,.4g} GiB, which is {ratio:.3g} times the true size. {question}"
             )
     names = ", ".join(name.split("/")[1] for name in _MODELS)
     return f"Your function sizes these models within 0.5%: {names}."

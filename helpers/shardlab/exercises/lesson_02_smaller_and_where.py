@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from shardlab import hub, lesson
-from shardlab.exercises.answers import call
+from shardlab.exercises.answers import call, error_text
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.verdicts import NotYet
 from shardlab.plumbing.units import MIB
@@ -103,6 +103,16 @@ def _of_the_original() -> Any:
     return _log_probabilities(AutoModelForCausalLM.from_pretrained(folder, dtype="float32"))
 
 
+def _skipped(model: Any) -> list[str]:
+    quantization = getattr(model.config, "quantization_config", None)
+    return list(getattr(quantization, "llm_int8_skip_modules", None) or [])
+
+
+def _unknown_modules(model: Any) -> list[str]:
+    modules = " ".join(name for name, _ in model.named_modules())
+    return [name for name in _skipped(model) if name.isidentifier() and name not in modules]
+
+
 def _divergence(model: Any) -> float:
     """The mean KL divergence of the model's predictions from the original's."""
     import numpy
@@ -111,9 +121,11 @@ def _divergence(model: Any) -> float:
     try:
         theirs = _log_probabilities(model)
     except Exception as error:
+        question = "Which of your arguments does that message point to?"
+        if _skipped(model) and "lm_head" not in _skipped(model):
+            question = 'Your list of modules to skip replaces the default. Where is "lm_head"?'
         raise NotYet(
-            f"Your model loads, but raises {type(error).__name__} when it runs. "
-            'If you list modules to skip, is "lm_head" among them?'
+            f"Your model loads, but when it runs, it stops with {error_text(error)}. {question}"
         ) from error
     return float((numpy.exp(original) * (original - theirs)).sum(-1).mean())
 
@@ -129,15 +141,16 @@ def _check_size(model: Any) -> float:
     if size_mib <= BUDGET_MIB:
         return size_mib
     question = "Which format is smaller, or which module need not stay in 16 bits?"
-    if model.get_input_embeddings().weight.element_size() > 2:
+    if not getattr(model, "is_quantized", False):
+        question = "It is not quantized. Which argument of from_pretrained takes the format?"
+    elif model.get_input_embeddings().weight.element_size() > 2:
         question = "Its unquantized parts are in float32. Which argument makes them smaller?"
     raise NotYet(f"Your model takes {size_mib:.0f} MiB, and the budget is {BUDGET_MIB}. {question}")
 
 
 def _judged(answer: object) -> str:
     hub.fetch(hub.SMALL_MODEL)
-    question = "Does it pass the name and a BitsAndBytesConfig to from_pretrained?"
-    model = call(answer, hub.SMALL_MODEL, question=question)
+    model = call(answer, hub.SMALL_MODEL)
     if not hasattr(model, "get_memory_footprint"):
         raise NotYet(f"Your function returned a {type(model).__name__}. Where is the model?")
     size_mib = _check_size(model)
@@ -151,6 +164,8 @@ def _judged(answer: object) -> str:
     quantization = getattr(model.config, "quantization_config", None)
     if getattr(quantization, "bnb_4bit_quant_type", "") == "fp4":
         question = "It is in fp4. Which 4-bit format suits trained weights better?"
+    elif unknown := _unknown_modules(model):
+        question = f"No module is named {unknown[0]!r}. What are the names of a layer's matrices?"
     raise NotYet(f"{result} The limit is {MOST_DIVERGENCE}. {question}")
 
 

@@ -57,9 +57,13 @@ MOST_PADDING = 0.15
 _PREAMBLE = "I am writing a quiz for my friends, and I would like some help with one question. "
 _COUNTRIES = ("France", "Japan", "Egypt", "Italy", "Spain", "Canada", "Greece", "Peru")
 _QUESTIONS = ("What is the capital of {}?", "In one word, which language is spoken in {}?")
-# Long and short prompts take turns, so a loop that does not sort pads every short one.
+_OPENINGS = ("Hello. ", "Next: ", "Good day to you, my friend. ", "Please tell me this one. ")
+# Long and short prompts take turns, also in alphabetical order, so only sorting by length saves
+# padding. No two have the same length, so every batch has some padding to get wrong.
 PROMPTS = tuple(
-    _PREAMBLE * (2 * (index % 2)) + _QUESTIONS[index // 2 % 2].format(country)
+    _OPENINGS[index // 2]
+    + _PREAMBLE * (2 * (index % 2))
+    + _QUESTIONS[index // 2 % 2].format(country)
     for index, country in enumerate(_COUNTRIES)
 )
 
@@ -99,8 +103,7 @@ def _watched_run(answer: object, model: Any) -> tuple[Any, list[_Batch]]:
             batches.append(_Batch(ids.tolist(), mask.tolist()))
 
     with model.register_forward_pre_hook(watch, with_kwargs=True):
-        question = "Does it still take a list of prompts and the number of new tokens?"
-        return call(answer, list(PROMPTS), NEW_TOKENS, question=question), batches
+        return call(answer, list(PROMPTS), NEW_TOKENS), batches
 
 
 def _check_row(row: list[int], mask: list[int], wanted: list[list[int]], pad_id: int) -> None:
@@ -120,6 +123,16 @@ def _check_row(row: list[int], mask: list[int], wanted: list[list[int]], pad_id:
     raise NotYet("A row is not in the model's chat format. Is the chat template applied once?")
 
 
+def _about_the_difference(given: str, expected: str) -> str:
+    if given.endswith(expected) or expected.endswith(given):
+        return (
+            "It begins at the wrong place. Is the prompt cut off by tokens, at the batch's width?"
+        )
+    if given.startswith(expected) or expected.startswith(given):
+        return "It ends at the wrong place. Does `generate` get the function's `new_tokens`?"
+    return "How do your `generate` and your decoding differ from those in the lesson's `answers`?"
+
+
 def _check_answers(answers: Any, expected: list[str], exact: bool) -> None:
     is_list = isinstance(answers, list | tuple) and len(answers) == len(PROMPTS)
     if not is_list or not all(isinstance(answer, str) for answer in answers):
@@ -129,7 +142,7 @@ def _check_answers(answers: Any, expected: list[str], exact: bool) -> None:
     if len(different) <= (0 if exact else 1):  # in 16 bits, rounding may change a token
         return
     index = different[0]
-    question = "Is the prompt cut off by tokens, at the batch's width, and is decoding greedy?"
+    question = _about_the_difference(answers[index], expected[index])
     if sorted(answers) == sorted(expected):
         question = "All the right answers are there. How does each get back to its prompt's place?"
     raise NotYet(

@@ -54,11 +54,23 @@ EXERCISES = {
 # The lab: a model that is slow in a way not shown. Name the causes, and cure them.
 
 LAB = "slow-model"
-# Each cause, and the question for a learner who has missed it or not cured it.
+# Each cause, and the question for a learner who has missed it.
 CAUSES = {
     "cache off": "Does a decode step take as long as the prefill? Is use_cache exactly False?",
     "offloaded": "Where are the layers? Which attribute shows that?",
     "wrong dtype": "What is the model's dtype, and which one did lesson.start() choose here?",
+}
+# What the check has seen if a cause is not cured, and its question then.
+_NOT_CURED = {
+    "cache off": (
+        "Each decode step reads all earlier tokens again. "
+        "What is use_cache in `generation_config`, which `generate` follows?"
+    ),
+    "offloaded": (
+        "Some weights are still not on this machine's device. Only loading the model again moves "
+        "them. Which device_map keeps all layers there?"
+    ),
+    "wrong dtype": CAUSES["wrong dtype"],
 }
 _PROMPT_TOKENS = 8
 _FINE_TUNING = 1.25  # the factor on one vector, by which the colleague's model is recognised
@@ -173,7 +185,9 @@ def judge_lab(answer: object) -> str:
         raise NotYet(f"`cured` is a {type(model).__name__}. Where is the cured model?")
     cause = _remaining_cause(model)
     if cause:
-        raise NotYet(f"Your names are right, but your model still shows {cause!r}. {CAUSES[cause]}")
+        raise NotYet(
+            f"Your names are right, but your model still shows {cause!r}. {_NOT_CURED[cause]}"
+        )
     if abs(model.model.norm.weight.float().norm().item() / puzzle.norm - 1) > 0.05:
         raise NotYet(
             "This model is quick, but it lacks your colleague's fine-tuning. "

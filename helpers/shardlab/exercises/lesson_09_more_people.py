@@ -11,6 +11,7 @@ from shardlab.exercises.runners import servers, shell
 from shardlab.exercises.runners.vllm_calls import Call
 from shardlab.exercises.verdicts import NotYet
 from shardlab.settings import Engine
+from shardlab.vllm import user_flags
 
 EXERCISES = {
     "cache-by-layout": Exercise(
@@ -67,6 +68,14 @@ LOG = shell.LOGS / "lab-09.log"
 PAGES = shell.LOGS / "metrics"  # N.txt is the /metrics page after the crowd of N
 
 
+def _about_other_flags(call: Call) -> str:
+    """A learner may invent a flag, such as --replicas, and expect it to count."""
+    counted = ["uds", "model", "max-num-seqs", "data-parallel-size"]
+    names = [word.partition("=")[0] for word in call.flags if word.startswith("--")]
+    others = [name for name in names if not user_flags.flag_among(name, counted)]
+    return f"No engine is added by {', '.join(others)}. " if others else ""
+
+
 def _check_line(call: Call, batch: int | None) -> None:
     if call.ranks > DEVICES:
         raise NotYet(
@@ -87,7 +96,8 @@ def _check_line(call: Call, batch: int | None) -> None:
     if (USERS - running) / USERS > MOST_WAITING:
         raise NotYet(
             f"By calculation, {running} requests run at once, so {USERS - running} of the {USERS} "
-            "wait for a whole answer. What gives the service room for more requests?"
+            f"wait for a whole answer. {_about_other_flags(call)}"
+            "What gives the service room for more requests?"
         )
 
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from shardlab import serving
 from shardlab.cluster import Cluster
 from shardlab.exercises.exercise import Exercise
 from shardlab.exercises.runners import jobs, shell
@@ -123,15 +124,19 @@ def _await_end(attempt: jobs.Attempt, call: Call) -> None:
 
 def _output_rows(log: Path) -> list[dict[str, Any]]:
     if not _OUT.exists():
-        raise NotYet(
-            f"The job ended without writing $OUT. Its log, {log}, ends with: "
-            f"{shell.last_line(log)}\nDoes the client start only after the server is ready?"
-        )
+        question = "Which line of your script or your client leads to that?"
+        if serving.log_lines(log, "ConnectError|APIConnectionError"):
+            question = "Does the client start only after the server is ready, and use its socket?"
+        raise NotYet(f"The job ended without writing $OUT. {shell.ending(log)}\n{question}")
     lines = [line for line in _OUT.read_bytes().splitlines() if line.strip()]
     try:
         return [dict(json.loads(line)) for line in lines]
     except (ValueError, TypeError):
         raise NotYet(f"{_OUT} has other text than JSON. Is each line one JSON object?") from None
+
+
+def _follows_schema(row: dict[str, Any]) -> bool:
+    return row.get("topic") in _TOPICS and isinstance(row.get("quote"), str)
 
 
 def _check_rows(rows: list[dict[str, Any]]) -> int:
@@ -144,11 +149,15 @@ def _check_rows(rows: list[dict[str, Any]]) -> int:
             f"{_OUT} has {len(rows)} rows, {fault}. "
             "Does the client write one line for each row, with that row's `id`?"
         )
-    valid = sum(row.get("topic") in _TOPICS and isinstance(row.get("quote"), str) for row in rows)
+    invalid = [row for row in rows if not _follows_schema(row)]
+    valid = len(rows) - len(invalid)
     if valid <= len(rows) / 2:
+        question = "Does the request have a `response_format`, in the same form as in the lesson?"
+        if invalid[0].get("end") == "length" and str(invalid[0].get("invalid")).startswith("{"):
+            question = "Is max_tokens high enough for a whole answer?"
         raise NotYet(
             f"Only {valid} of the {len(rows)} rows in {_OUT} have a `topic` and a `quote` by the "
-            "schema. Which field of a request makes vLLM follow a schema?"
+            f"schema. The first other row is:\n{json.dumps(invalid[0]):.400}\n{question}"
         )
     return valid
 

@@ -126,6 +126,22 @@ CASES = (
         REFERENCE,
         "Rows without a label say nothing about accuracy. Do you leave them out?",
     ),
+    Case(
+        2000,
+        0,
+        0.03,
+        {"8-bit": Candidate(60, 10, 10), "small": Candidate(10, 12, 12)},
+        "small",
+        "All are good enough. Do you choose among them by `gpu_hours`?",
+    ),
+    Case(
+        2000,
+        0,
+        0.03,
+        {"small": Candidate(10, 20, 300)},
+        "small",
+        "It is cheaper, and surely better. Do you reject only a lower end below -margin?",
+    ),
 )
 
 
@@ -175,11 +191,20 @@ def _description(case: Case) -> str:
     return "\n".join(lines)
 
 
+def _question(case: Case, choice: str) -> str:
+    chosen = case.candidates.get(choice)
+    if case is CASES[0] and chosen and chosen.loses > chosen.wins + case.margin * case.labelled:
+        return (
+            "Your choice is far worse than the reference. Is your difference the candidate minus "
+            "the reference, and do you test it against -margin?"
+        )
+    return case.question
+
+
 def judge_lab(answer: object) -> str:
     for case in CASES:
         inputs = inputs_of(case)
-        question = "Does it use only its arguments, and not the lesson's own rows?"
-        choice = call(answer, *copy.deepcopy(inputs), question=question)
+        choice = call(answer, *copy.deepcopy(inputs))
         if not isinstance(choice, str) or choice not in inputs.answers:
             raise NotYet(
                 f"Your function returned {choice!r:.80}. Does it return one key of `answers`?"
@@ -187,7 +212,7 @@ def judge_lab(answer: object) -> str:
         if choice != case.right:
             raise NotYet(
                 f"{_description(case)}\nYou chose {choice!r}, and the right choice is "
-                f"{case.right!r}. {case.question}"
+                f"{case.right!r}. {_question(case, choice)}"
             )
     return (
         f"Your function chose rightly in all {len(CASES)} cases, "

@@ -53,7 +53,8 @@ _UNKNOWN_CAUSE = "Print the times of its weights, its caches and its prefill. Wh
 
 def _estimate(function: object, case: Case) -> float:
     question = "Do you use `model`, `gpu` and `efficiency` like `llama`, `card` and `found`?"
-    result = call(function, *case._replace(efficiency=dict(case.efficiency)), question=question)
+    arguments = case._replace(efficiency=dict(case.efficiency))
+    result = call(function, *arguments, about_names=question)
     if not isinstance(result, Real) or not math.isfinite(result):
         raise NotYet(
             f"Your function returned {result!r:.80}. Which one number does the lab ask for?"

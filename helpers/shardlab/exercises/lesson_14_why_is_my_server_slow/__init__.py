@@ -48,6 +48,7 @@ CURED_LOG = shell.LOGS / "cured-job.log"
 _MOST_WAITING = 0.5  # the time in the queue, as a fraction of the time to answer
 _MOST_SLOW_MB = 25  # PP sends 8 MB for this load, and TP over 100
 _BATCH_LIMIT = CAUSES["batch limit"].cures
+_OF_LIBRARIES = ("VLLM_", "GLOO_", "NCCL_", "OMP_", "TORCH")  # how their variables begin
 _CURES_NOTHING = "gpu.memory.utilization|max.model.len"  # the cache has a fixed size here
 
 
@@ -61,11 +62,26 @@ def _cannot_help(words: list[str], cause: Cause) -> bool:
     return True
 
 
+def _check_variables(words: list[str]) -> None:
+    script = slow_service.SCRIPT.read_text()
+    for word in filter(VARIABLE.fullmatch, words):
+        name = word.partition("=")[0]
+        if not name.startswith(_OF_LIBRARIES) and not re.search(rf"\b{name}\b", script):
+            raise NotYet(
+                f"serve.sbatch has no setting {name}, and vLLM's own variables begin with VLLM_. "
+                "Do you mean a flag of `vllm serve`?"
+            )
+
+
 def _words_of(cure: object, cause: Cause) -> list[str]:
     words = shell_words(cure, "your variables and flags")
     first = next((word for word in words if not VARIABLE.fullmatch(word)), "-")
     if not first.startswith("-"):
-        raise NotYet(f"{first!r} is neither NAME=VALUE nor a flag. What do you want to change?")
+        raise NotYet(
+            f"{first!r} is neither NAME=VALUE nor a flag. A flag begins with --, and a variable's "
+            "name is in capitals. Which of the two do you mean?"
+        )
+    _check_variables(words)
     if _cannot_help(words, cause):
         if cause is CAUSES["small cache"] and re.search(_BATCH_LIMIT, " ".join(words)):
             raise NotYet(

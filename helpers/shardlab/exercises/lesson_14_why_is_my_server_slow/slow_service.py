@@ -19,6 +19,7 @@ USERS = 16
 PROMPT_TOKENS = 120
 ANSWER_TOKENS = 40  # so each request starts in one block of the cache, and grows into a second
 SLOW_NETWORK = "eth1"
+SCRIPT = COURSE / "slurm/serve.sbatch"
 LOG = shell.LOGS / "slow-job.log"
 METRICS = shell.LOGS / "slow-job.metrics"
 VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*=[^,]*")
@@ -79,7 +80,7 @@ def submit(site: Cluster, words: list[str]) -> Job:
     flags = [word for word in words if not VARIABLE.fullmatch(word)]
     exported = "".join(f",{name}={value}" for name, value in variables.items())
     command = ["sbatch", "--nodes=2", f"--export=ALL,VLLM_LOG_STATS_INTERVAL=1{exported}"]
-    command += [str(COURSE / "slurm/serve.sbatch"), str(hub.fetch(hub.SPLIT_MODEL))]
+    command += [str(SCRIPT), str(hub.fetch(hub.SPLIT_MODEL))]
     return site.submit([*command, *site.flags, "--dtype", "float32", *flags])
 
 
