@@ -3,7 +3,7 @@ print_how_to_connect() {  # also adds the route to the fields of the state line
     user=$(id -un)
     shardlab=$(command -v shardlab || echo shardlab)
     cat <<TEXT
-Try: srun --jobid=$SLURM_JOB_ID --overlap -N1 -n1 -w ${nodes[0]} curl -s --noproxy '*' --unix-socket $SOCKET \
+Try: srun --jobid=$SLURM_JOB_ID --overlap --gres=none -N1 -n1 -w ${nodes[0]} curl -s --noproxy '*' --unix-socket $SOCKET \
 http://localhost/v1/completions -H 'Content-Type: application/json' -d '{"prompt": "The capital of France is"}'
 TEXT
     # Without SSH to the node, the login node passes requests on through Slurm.

@@ -107,7 +107,7 @@ def test_only_a_cause_that_the_job_shows_is_named(
 def test_the_request_is_judged_by_what_slurm_gives(with_stand_in, tries, root, saved):
     lab = tries("two-nodes", site=with_stand_in)
     lab.wrong(saved(WITH_A_LOOP.replace("gpu:1", "gpu:2")), "has 4 GPUs.* only 2")
-    script = (root / "slurm/short.sbatch").read_text().replace("--gpus-per-node=1", "--gres=gpu:1")
+    script = (root / "slurm/short.sbatch").read_text().replace("--gpus-per-node=1", "--gpus=2")
     lab.right(saved(script.replace("--mem=32G", "--mem-per-gpu=8G")))
 
 

@@ -16,7 +16,7 @@ from shardlab_dev.running import LESSONS
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 each_exercise = pytest.mark.parametrize("name", exercises.EXERCISES)
-SERVES = "#!/bin/bash\nvllm serve $MODEL $FLAGS --uds $(mktemp -d)/api.sock\n"
+SERVES = "#!/bin/bash\nvllm serve $MODEL $FLAGS -pp 2 --uds $(mktemp -d)/api.sock\n"
 
 
 def code_cells(path):

@@ -79,14 +79,7 @@ def submit_as_written(site: Cluster, script: Path, variables: Mapping[str, str])
 
 
 def run_on_node(site: Cluster, job: Job, node: str, command: Sequence[str]) -> str:
-    step = [
-        "srun",
-        f"--jobid={job.id}",
-        "--overlap",
-        "--nodes=1",
-        "--ntasks=1",
-        f"--nodelist={node}",
-    ]
+    step = slurm.step_on(job.id, node)
     return slurm.call(command if site.kind == "local" else [*step, *command], site._env)
 
 

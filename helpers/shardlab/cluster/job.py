@@ -60,8 +60,7 @@ class Job:
     @property
     def on_head(self) -> list[str]:
         """Put this before a command to run it where the socket is."""
-        one_task = ["--nodes=1", "--ntasks=1", f"--nodelist={self.ready().node}"]
-        return ["srun", f"--jobid={self.id}", "--overlap", *one_task]
+        return slurm.step_on(self.id, self.ready().node)
 
     @property
     def socket(self) -> str:

@@ -170,3 +170,10 @@ def queue_entry(job_id: str, env: Mapping[str, str]) -> QueueEntry:
         return unfinished[0]
     failed = [task for task in tasks if task.state != "COMPLETED"]
     return failed[0] if failed else tasks[0]
+
+
+def step_on(job_id: str, node: str) -> list[str]:
+    """The words that run the command after them on one node of a running job."""
+    # A step inherits the job's --gpus, which counts all nodes, and one node cannot give that many.
+    one_task = ["--nodes=1", "--ntasks=1", "--gres=none", f"--nodelist={node}"]
+    return ["srun", f"--jobid={job_id}", "--overlap", *one_task]
