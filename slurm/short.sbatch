@@ -18,7 +18,7 @@ last=$(getent ahostsv4 "$(scontrol show hostnames | tail -n1)" | awk 'NR == 1 {p
 export HEAD=$(ip route get "$last" | grep -oP "src \K\S+") PORT=$((20000 + SLURM_JOB_ID % 10000))  # the ranks meet here
 export SOCKET=$(mktemp -d /tmp/vllm.XXXXXX)/api.sock  # only you can enter this folder
 trap 'rm -rf "${SOCKET%/*}"' EXIT
-echo "Ask it: srun --jobid=$SLURM_JOB_ID --overlap -N1 -w $SLURMD_NODENAME" \
+echo "Ask it: srun --jobid=$SLURM_JOB_ID --overlap --gres=none -N1 -w $SLURMD_NODENAME" \
     "curl --noproxy '*' --unix-socket $SOCKET localhost/v1/models"
 
 srun --label --export=ALL --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c '

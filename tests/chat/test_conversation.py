@@ -130,7 +130,7 @@ def test_vllms_key_is_sent_in_preference_to_openais(server, monkeypatch):
         (400, "default chat template is no longer allowed", "m is a base model"),
         (400, "maximum context length is 8", "Shorten the message"),
         (401, "no", "Put its key in VLLM_API_KEY"),
-        (404, "no such model", "no such model Check the address"),
+        (404, "no such model", "no such model. Check the address"),
         (429, "too busy", "too busy"),
         (503, "not ready", "not ready"),
     ],
@@ -156,7 +156,7 @@ NGINX = """<html>
     [
         (502, NGINX.format("Bad Gateway"), "server (HTTP 502: Bad Gateway nginx & co). Check"),
         (413, NGINX.format("Too Large"), "Shorten the message. (HTTP 413: Too Large nginx & co)"),
-        (404, NGINX.format("Not Found"), "HTTP 404: Not Found nginx & co Check the address"),
+        (404, NGINX.format("Not Found"), "HTTP 404: Not Found nginx & co. Check the address"),
         (400, '{"detail": "No such role"}', "(HTTP 400: No such role)."),
         (422, '{"detail": [{"msg": "One", "loc": [1]}, {"msg": "Two"}]}', "(HTTP 422: One; Two)."),
         (400, '{"error": {"message": "<image> is not allowed"}}', ": <image> is not allowed)."),

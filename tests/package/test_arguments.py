@@ -40,6 +40,10 @@ def test_a_gpu_may_be_named_by_its_number():
 def test_what_cannot_be_read_is_named(function, usual):
     with pytest.raises(InputError, match="tp must be a whole number"):
         function(**usual, tp=1.5)
+    with pytest.raises(InputError, match="tp must be a whole number"):
+        function(**usual, tp="0,1")
+    with pytest.raises(InputError, match="engine_version must be text"):
+        function(**usual, engine_version=0.30)
     with pytest.raises(InputError, match="flags must be a list of words") as error:
         function(**usual, flags="--api-key hunter2")
     assert "hunter2" not in str(error.value)

@@ -8,9 +8,9 @@ from http import HTTPStatus
 from typing import Any
 
 from shardlab import InputError, ShardlabError
-from shardlab.chat.message import STOPPED, Message, Piece
+from shardlab.chat.message import STOPPED, Message, Piece, encodable
 from shardlab.endpoint import Endpoint, Reply, complaint, safe_to_show
-from shardlab.endpoint.server_errors import message_in
+from shardlab.endpoint.server_errors import as_sentence, message_in
 
 _SIGNS_OF_TOO_LONG = ("context length", "model length", "max_model_len")
 # The openai client does not say whether a stream reached its end, but the finish reason does.
@@ -18,10 +18,6 @@ _UNFINISHED = (None, "abort", "error")
 _CHECK_THE_JOB = "Check that the job and the tunnel still run."
 _READ_THE_LOG = "Its log has the cause. To find it, run: shardlab explain LOG"
 _FROM_A_PROXY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
-
-
-def _sentence(message: str) -> str:
-    return message if message.endswith((".", "!", "?")) else f"{message}."
 
 
 class Conversation:
@@ -90,7 +86,7 @@ class Conversation:
             is_stopped: Is called before each yield. If it returns True, the answer ends there,
                 and what has come of it stays in the history.
         """
-        question = {"role": "user", "content": text}
+        question = {"role": "user", "content": encodable(text)}
         answer = Message(role="assistant", content="")
         request = {"model": self.model, "messages": [*self._opening, *self.history, question]}
         finish_reason = None
@@ -123,7 +119,7 @@ class Conversation:
         except openai.APIConnectionError as error:
             raise self._no_answer(error.__cause__ or error) from error
         except openai.APIError as error:
-            message = _sentence(safe_to_show(message_in(error.body)) or "it gave no reason")
+            message = as_sentence(safe_to_show(message_in(error.body)) or "it gave no reason")
             raise ShardlabError(
                 f"The server failed during the answer: {message} {_READ_THE_LOG}"
             ) from None

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shardlab import InputError, ShardlabError
+from shardlab.plumbing.secrets import redact
 from shardlab.plumbing.slurm_ping import slurm_answers
 
 # These variables describe this machine and this job. A JupyterHub kernel is itself a job, and
@@ -116,7 +117,7 @@ def call(command: Sequence[str], env: Mapping[str, str], timeout_s: float = 300)
 
 def own_words(error: ShardlabError) -> str:
     """What the program itself said, in an error of `call`."""
-    return str(error).partition("): ")[2] or str(error)
+    return redact(str(error).partition("): ")[2] or str(error))
 
 
 def job_number(sbatch_output: str) -> str:

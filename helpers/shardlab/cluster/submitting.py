@@ -133,7 +133,7 @@ def refusal(arguments: Sequence[str], site: Site, env: Mapping[str, str]) -> str
     try:
         slurm.call([*command, *arguments], env)
     except ShardlabError as error:
-        return redact(slurm.own_words(error))
+        return slurm.own_words(error)
     return None
 
 

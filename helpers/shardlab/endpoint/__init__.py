@@ -9,7 +9,7 @@ import httpx
 
 from shardlab import InputError, ShardlabError
 from shardlab.endpoint import keys
-from shardlab.endpoint.server_errors import message_in
+from shardlab.endpoint.server_errors import as_sentence, message_in
 from shardlab.plumbing.paths import exists, user_path
 
 CONNECT_TIMEOUT_S = 20
@@ -132,7 +132,7 @@ class Endpoint:
             )
         if status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED) or reply.is_redirect:
             raise InputError(
-                f"{self} answers HTTP {status}: {complaint(reply)} "
+                f"{self} answers HTTP {status}: {as_sentence(complaint(reply))} "
                 "Check the address and the model's name."
             )
 
@@ -144,7 +144,7 @@ class Endpoint:
             self.check(reply)
             if reply.is_server_error:
                 raise ShardlabError(
-                    f"{self} answers HTTP {reply.status_code}: {complaint(reply)} "
+                    f"{self} answers HTTP {reply.status_code}: {as_sentence(complaint(reply))} "
                     "Its server is not ready yet, or has ended."
                 )
             return [{**entry, "id": str(entry["id"])} for entry in reply.json()["data"]]

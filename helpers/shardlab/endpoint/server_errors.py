@@ -49,3 +49,8 @@ def message_in(body: object) -> str:
     except ValueError:
         content = body
     return _words(content)
+
+
+def as_sentence(message: str) -> str:
+    """With a full stop, so that our own sentence can follow."""
+    return message if message.endswith((".", "!", "?")) else f"{message}."

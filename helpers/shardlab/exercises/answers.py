@@ -52,13 +52,13 @@ def require_function(answer: object) -> Callable[..., Any]:
 
 def error_text(error: BaseException) -> str:
     message = traceback.format_exception_only(error)[-1].strip()
-    return message[:_LONGEST_ERROR].removesuffix(".")
+    return redact(message)[:_LONGEST_ERROR].removesuffix(".")
 
 
 def _failing_line(error: Exception) -> str:
     """The line of the learner's function, as a phrase. A wrong call never reaches a line."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
-    return f" in the line `{frames[0].line}`" if frames and frames[0].line else ""
+    return f" in the line `{redact(frames[0].line)}`" if frames and frames[0].line else ""
 
 
 def call(answer: object, *arguments: object, about_names: str = "") -> Any:
@@ -71,7 +71,7 @@ def call(answer: object, *arguments: object, about_names: str = "") -> Any:
         if about_names and isinstance(error, AttributeError | KeyError | NameError):
             question = about_names
         report = f"Your function stopped{_failing_line(error)}, with {error_text(error)}."
-        raise NotYet(f"{redact(report)} {question}") from error
+        raise NotYet(f"{report} {question}") from error
     if result is ...:
         raise NotTried
     if result is None:

@@ -168,7 +168,7 @@ def _check_request(attempt: jobs.Attempt, ranks: int) -> None:
         raise NotYet(
             "The job has only Slurm's default amount of main memory. On many clusters that is too "
             "little to load a model, and Slurm then kills the job. "
-            "Which #SBATCH line asks for main memory?"
+            "Which #SBATCH line asks for more main memory?"
         )
     resources.check_memory(allocation)
 

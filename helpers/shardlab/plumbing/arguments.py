@@ -21,11 +21,19 @@ Result = TypeVar("Result")
 def _whole_number(value: Any) -> int:
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return tokens(str(value))
+    return int(str(value))
+
+
+def _large_number(value: Any) -> int:
+    return tokens(value) if isinstance(value, str) else _whole_number(value)
 
 
 def _text(value: Any) -> Any:
-    return value if isinstance(value, os.PathLike) else str(value)
+    if isinstance(value, str | os.PathLike):
+        return value
+    if type(value) is int:  # such as a GPU's number. A float would lose the last 0 of vLLM 0.30
+        return str(value)
+    raise TypeError
 
 
 def _words(value: Any) -> list[str]:
@@ -37,9 +45,10 @@ def _words(value: Any) -> list[str]:
 _READERS: dict[Any, tuple[Callable[[Any], Any], str]] = {
     int: (_whole_number, "a whole number, such as 2 or 8192"),
     float: (float, "a number, such as 0.9 or 40"),
-    str: (_text, "text"),
+    str: (_text, "text, in quotation marks"),
     Sequence[str]: (_words, 'a list of words, such as ["--max-num-seqs", "64"]'),
 }
+_MAY_BE_LARGE = ("max_model_len", "input_tokens", "output_tokens", "concurrency", "rows")
 
 
 def _read(parameter: inspect.Parameter, value: Any) -> Any:
@@ -50,6 +59,8 @@ def _read(parameter: inspect.Parameter, value: Any) -> Any:
     if kind not in _READERS:
         return value
     reader, expected = _READERS[kind]
+    if parameter.name in _MAY_BE_LARGE:
+        reader = _large_number
     try:
         return reader(value)
     except (TypeError, ValueError):
