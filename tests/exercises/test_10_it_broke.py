@@ -59,6 +59,9 @@ def test_a_broken_job_without_vllms_own_start(with_stand_in, tries, saved):
 def test_the_job_must_use_both_of_its_gpus(with_stand_in, tries, saved):
     lab = tries("broken-job", site=with_stand_in)
     lab.wrong(saved(ONE_NODE.replace("-pp 2", "")), "2 GPUs at work.* use 1")
+    for line_end in ("\n", "\\ \n"):
+        broken_line = ONE_NODE.replace("-pp 2", f"{line_end}  --pipeline-parallel-size 2")
+        lab.wrong(saved(broken_line), "starts with --pipeline-parallel-size.*backslash")
     lab.wrong(saved(ONE_NODE.replace("-G 2", "-G 1")), "need 2 GPUs, but the job has 1")
     lab.wrong(saved(ONE_NODE.replace("16G", "16")), "only 16 MiB")
     lab.right(saved(ONE_NODE.replace("-pp 2", "--data-parallel-size=2")))

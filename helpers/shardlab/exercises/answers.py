@@ -68,7 +68,9 @@ def call(answer: object, *arguments: object, about_names: str = "") -> Any:
         result = function(*arguments)
     except Exception as error:
         question = "What does that message say is wrong?"
-        if about_names and isinstance(error, AttributeError | KeyError | NameError):
+        if not str(error):
+            question = "How does that line differ from the lesson's own?"
+        elif about_names and isinstance(error, AttributeError | KeyError | NameError):
             question = about_names
         report = f"Your function stopped{_failing_line(error)}, with {error_text(error)}."
         raise NotYet(f"{report} {question}") from error

@@ -136,7 +136,10 @@ def _about_the_difference(given: str, expected: str) -> str:
 def _check_answers(answers: Any, expected: list[str], exact: bool) -> None:
     is_list = isinstance(answers, list | tuple) and len(answers) == len(PROMPTS)
     if not is_list or not all(isinstance(answer, str) for answer in answers):
-        raise NotYet(f"The check sent {len(PROMPTS)} prompts. Do you return one text for each?")
+        raise NotYet(
+            f"The check sent {len(PROMPTS)} prompts, and got {answers!r:.300}. "
+            "Do you return one text for each?"
+        )
     answers = [answer.strip() for answer in answers]
     different = [index for index, answer in enumerate(answers) if answer != expected[index]]
     if len(different) <= (0 if exact else 1):  # in 16 bits, rounding may change a token

@@ -65,14 +65,15 @@ def _rank(call: Call) -> int:
     return call.count("--node-rank", default=0)
 
 
-def _check_roles(head: Call, worker: Call, script: Path) -> None:
+def _check_roles(head: Call, worker: Call, attempt: jobs.Attempt) -> None:
     if head.value("--node-rank") is None and worker.value("--node-rank") is None:
         raise NotYet(
             "No node was told its number. Which flag does that, and which variable has it?"
         )
     if _rank(head) == _rank(worker):
         both = f"Both nodes started as rank {_rank(head)}"
-        if head.task != worker.task and _RANK_FROM_SLURM.search(script.read_text(errors="replace")):
+        script = attempt.script.read_text(errors="replace")
+        if head.task != worker.task and _RANK_FROM_SLURM.search(script):
             raise NotYet(
                 f"{both}, although their tasks have different numbers. So the first node filled in "
                 "$SLURM_PROCID before srun ran. Which quotes prevent that?"
@@ -88,6 +89,7 @@ def _check_roles(head: Call, worker: Call, script: Path) -> None:
         )
     if head.value("--headless") is not None:
         raise NotYet("Rank 0 is --headless, so nothing serves the API. Which rank needs that flag?")
+    attempt.require_passed_on("--headless", worker)
     if worker.value("--headless") is None:
         raise NotYet("Rank 1 would serve an API of its own. Which flag tells it only to compute?")
 
@@ -153,6 +155,9 @@ def _check_model(call: Call, site: Cluster) -> None:
             f"TP {call.tp} x PP {call.pp} cannot be divided between two nodes. "
             "Which of the two should cross the nodes, by lesson 06's rule?"
         )
+
+
+def _check_heads(call: Call, site: Cluster) -> None:
     problem = models.describe(site.model).tp_problem(call.tp)
     if problem and call.model == site.model:
         raise NotYet(f"TP {call.tp} cannot work: {problem}. Which kind of split has no such rule?")
@@ -186,7 +191,7 @@ def judge_lab(answer: object, site: Cluster) -> str:
         if site.kind == "practice":  # first, because $SLURM_GPUS_ON_NODE is empty without a GPU
             jobs.require_gpu(attempt)
         head, worker = sorted(calls, key=_rank)
-        _check_roles(head, worker, script)
+        _check_roles(head, worker, attempt)
         _check_meeting(head, worker, site)
         _check_addresses(head, worker, site)
         for call in calls:
@@ -194,6 +199,7 @@ def judge_lab(answer: object, site: Cluster) -> str:
         if (head.tp, head.pp) != (worker.tp, worker.pp):
             raise NotYet("The nodes got different TP or PP sizes. What may differ between them?")
         _check_request(attempt, head.ranks)
+        _check_heads(head, site)
         sentence = attempt.answer(head)
     return (
         f"The answer came through {head.node} and {worker.node}: {sentence!r}\n"

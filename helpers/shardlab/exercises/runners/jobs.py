@@ -23,6 +23,7 @@ NO_GPU = "The job asks for no GPU, so it would get none. Which #SBATCH line asks
 _JUST_SAVED_S = 5
 _OVER_A_LIMIT = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig")
 _STEP_REFUSED = r"Unable to create step for job \d+: (Invalid generic|Requested|Memory spec)"
+_FLAG_BELOW_THE_COMMAND = r"(?m)^[^#\n]*\bvllm serve\b.*\n\s*(--[\w-]+)"
 _QUESTION = json.dumps({"prompt": "The capital of France is", "max_tokens": 6, "temperature": 0})
 
 _last_checked: dict[Path, bytes] = {}  # each script's content, in this kernel
@@ -75,6 +76,7 @@ class Attempt:
     site: Cluster
     job: cluster.Job
     record: Recorder
+    script: Path
 
     def pause(self) -> None:
         time.sleep(for_labs.poll_s(self.site))
@@ -110,6 +112,25 @@ class Attempt:
             )
         return not entry.ended
 
+    def _require_whole_line(self, call: Call) -> None:
+        joined = self.script.read_text(errors="replace").replace("\\\n", " ")
+        for flag in re.findall(_FLAG_BELOW_THE_COMMAND, joined):
+            if call.value(flag) is None:
+                raise NotYet(
+                    f"vLLM did not get the line of your script that starts with {flag}. Does the "
+                    "line before it end with a backslash, and with no space after that?"
+                )
+
+    def require_passed_on(self, flag: str, call: Call) -> None:
+        """Raise if the script has this flag, but it has not reached this start of vLLM."""
+        is_written = re.search(rf"(?m)^[^#\n]*{flag}\b", self.script.read_text(errors="replace"))
+        if is_written and call.value(flag) is None:
+            raise NotYet(
+                f"Your script has {flag}, but vLLM on {call.node} did not get it. "
+                f"{shell.ending(self.job.log)}\n"
+                "What does the variable or the `if` that should give it hold on that node?"
+            )
+
     def calls(self, expected: int) -> list[Call]:
         """Wait for this many starts of vLLM, or until no more are likely."""
         patience_s = 10 if self.site.kind != "slurm" else 120
@@ -124,6 +145,7 @@ class Attempt:
         calls = self.record.calls()
         for call in calls:
             call.require_separate_words()
+            self._require_whole_line(call)
         if calls:
             return calls
         if self.job.running:
@@ -173,6 +195,7 @@ class Attempt:
 
     def announce_start(self, call: Call) -> None:
         """A server without a socket is refused here, before the wait for its start."""
+        self.require_passed_on("--uds", call)
         call.require_socket()
         log = self.job.log
         print(f"vLLM is starting, which takes a minute or two. The log is {log}", flush=True)
@@ -214,7 +237,7 @@ def queued(
             question = "Which #SBATCH line asks for something that `sinfo` does not show?"
         raise NotYet(f"Slurm refused the script.\n{message}\n{question}") from error
     try:
-        yield Attempt(site, job, record)
+        yield Attempt(site, job, record, script)
     finally:
         job.cancel()
 
