@@ -101,7 +101,7 @@ def why_is_it_slow(text, pictures):
     one_user, crowd, one_users_floor, crowds_floor = numbers(pattern, pictures)
     assert one_users_floor < one_user < crowd
     assert one_users_floor < crowds_floor < crowd
-    assert re.search("Two tokens.*busy 25% of the time", pictures)
+    assert re.search("2 tokens.*busy 25% of the time", pictures)
     assert re.search("Four tokens pass.*Split by layers: busy", pictures)
     for cause in ("cache off", "half offloaded", "wrong dtype"):
         assert cause in pictures
