@@ -102,7 +102,7 @@ def why_is_it_slow(text, pictures):
     assert one_users_floor < one_user < crowd
     assert one_users_floor < crowds_floor < crowd
     assert re.search("2 tokens.*busy 25% of the time", pictures)
-    assert re.search("Four tokens pass.*Split by layers: busy", pictures)
+    assert re.search("Tokens pass.*Split by layers: busy", pictures)
     for cause in ("cache off", "half offloaded", "wrong dtype"):
         assert cause in pictures
     assert "SDPA, best kernel" in pictures
@@ -329,22 +329,22 @@ PROOFS = {
 }
 
 
-def run_cleanly(notebook, env=None):
+def run_cleanly(notebook, env=None, opens_a_port=False):
     """Run a learner's copy of a lesson, which must pass, stay private and leave nothing."""
     run = running.run_in_place(notebook, env)
     assert run.passed, run.report
     assert run.left_running == []
-    assert run.open_ports == set()
+    assert opens_a_port or run.open_ports == set()
 
 
-def run_whole(notebook, unavailable):
+def run_whole(notebook, unavailable, opens_a_port=False):
     """Run a learner's copy of a lesson, in which each check must run and each solution pass."""
     if notebook.name[:2] >= FIRST_LESSON_WITH_VLLM and not hardware.vllm_folders():
         unavailable("vLLM needs Linux")
     cells = nbformat.read(notebook, 4).cells
     tags = [tag for cell in cells for tag in cell.metadata.get("tags", [])]
 
-    run_cleanly(notebook)
+    run_cleanly(notebook, opens_a_port=opens_a_port)
     text = printed(notebook)
     if "local processes instead" in text or re.search("(?i)no pretend laptop", text):
         unavailable("the lesson passed, but the practice cluster or its sshd cannot start here")

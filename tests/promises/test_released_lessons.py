@@ -62,7 +62,9 @@ def test_a_released_lesson(number, released_course, root, unavailable, request):
     selected_tests = {item.name for item in request.session.items}
     if current_test in selected_tests and runs_the_same(released, current):
         pytest.skip("test_lesson runs the same code cells and files in this test run")
-    lesson_proofs.run_whole(released, unavailable)
+    # That release's own cell starts torchrun on a port. CHANGELOG.md says to copy it again.
+    has_open_torchrun = "--standalone" in released.read_text()
+    lesson_proofs.run_whole(released, unavailable, opens_a_port=has_open_torchrun)
 
 
 def write_course(folder, text="A lesson.", code="submit('../slurm/a.sbatch')", a="one", b="one"):
