@@ -125,9 +125,10 @@ class Attempt:
         """Raise if the script has this flag, but it has not reached this start of vLLM."""
         is_written = re.search(rf"(?m)^[^#\n]*{flag}\b", self.script.read_text(errors="replace"))
         if is_written and call.value(flag) is None:
+            from_bash = serving.log_lines(self.job.log, r": line \d+: ")
+            complaint = f" bash said:\n{redact(from_bash[0])}" if from_bash else ""
             raise NotYet(
-                f"Your script has {flag}, but vLLM on {call.node} did not get it. "
-                f"{shell.ending(self.job.log)}\n"
+                f"Your script has {flag}, but vLLM on {call.node} did not get it.{complaint}\n"
                 "What does the variable or the `if` that should give it hold on that node?"
             )
 
