@@ -32,8 +32,9 @@ class Checkout:
         self.wheels = folder / "wheels"
         self.wheels.mkdir()
         shutil.copytree(root / "helpers/shardlab_setup", folder / "helpers/shardlab_setup")
-        for name in ("Makefile", "pyproject.toml"):
-            shutil.copy(root / name, folder)
+        for name in ("Makefile", "pyproject.toml", "helpers/shardlab/teaching/kernel.json"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / name, folder / name)
         # A site's Python, which has no pip, and names the site's packages in its own folder.
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "site"], check=True)
         (folder / "site/pip.conf").write_text(
