@@ -64,14 +64,8 @@ def test_the_job_must_use_both_of_its_gpus(with_stand_in, tries, saved):
         lab.wrong(saved(broken_line), "starts with --pipeline-parallel-size.*backslash")
     lab.wrong(saved(ONE_NODE.replace("-G 2", "-G 1")), "need 2 GPUs, but the job has 1")
     lab.wrong(saved(ONE_NODE.replace("16G", "16")), "only 16 MiB")
+    lab.wrong(saved(ONE_NODE.replace(" --mem=16G", "")), "default amount of main memory")
     lab.right(saved(ONE_NODE.replace("-pp 2", "--data-parallel-size=2")))
-
-
-@pytest.mark.slow
-def test_the_default_memory_passes_with_a_remark(with_stand_in, tries, saved):
-    """The solution in learners' earlier copies of the lesson has no --mem."""
-    script = saved(ONE_NODE.replace(" --mem=16G", ""))
-    tries("broken-job", site=with_stand_in).right(script, "default of 8 GiB.*--mem")
 
 
 @pytest.mark.slow

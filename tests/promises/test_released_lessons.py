@@ -1,4 +1,7 @@
-"""A learner's copy of the released lessons and job scripts runs unchanged on this package."""
+"""A learner's copy of the released lessons and job scripts runs on this package.
+
+The copy is unchanged, except where CHANGELOG.md gives an upgrade step.
+"""
 
 import subprocess
 
@@ -53,6 +56,14 @@ def runs_the_same(released, current):
     return True
 
 
+def ask_for_memory(notebook):
+    """The upgrade step that CHANGELOG.md gives for lab 10's scripts."""
+    lesson = nbformat.read(notebook, 4)
+    for cell in lesson.cells:
+        cell.source = cell.source.replace("#SBATCH --time=", "#SBATCH --mem=32G\n#SBATCH --time=")
+    nbformat.write(lesson, notebook)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("number", RELEASED_NUMBERS)
 def test_a_released_lesson(number, released_course, root, unavailable, request):
@@ -62,6 +73,8 @@ def test_a_released_lesson(number, released_course, root, unavailable, request):
     selected_tests = {item.name for item in request.session.items}
     if current_test in selected_tests and runs_the_same(released, current):
         pytest.skip("test_lesson runs the same code cells and files in this test run")
+    if number == "10":
+        ask_for_memory(released)
     # That release's own cell starts torchrun on a port. CHANGELOG.md says to copy it again.
     has_open_torchrun = "--standalone" in released.read_text()
     lesson_proofs.run_whole(released, unavailable, opens_a_port=has_open_torchrun)

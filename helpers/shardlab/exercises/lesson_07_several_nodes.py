@@ -72,7 +72,7 @@ def _check_roles(head: Call, worker: Call, attempt: jobs.Attempt) -> None:
         )
     if _rank(head) == _rank(worker):
         both = f"Both nodes started as rank {_rank(head)}"
-        script = attempt.script.read_text(errors="replace")
+        script = attempt.script_text
         if head.task != worker.task and _RANK_FROM_SLURM.search(script):
             raise NotYet(
                 f"{both}, although their tasks have different numbers. So the first node filled in "
@@ -169,12 +169,6 @@ def _check_request(attempt: jobs.Attempt, ranks: int) -> None:
         return
     resources.check_gpus(allocation, ranks)
     resources.check_cores(allocation)
-    if allocation.has_default_memory:
-        raise NotYet(
-            "The job has only Slurm's default amount of main memory. On many clusters that is too "
-            "little to load a model, and Slurm then kills the job. "
-            "Which #SBATCH line asks for more main memory?"
-        )
     resources.check_memory(allocation)
 
 

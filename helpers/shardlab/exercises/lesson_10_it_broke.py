@@ -74,10 +74,4 @@ def judge_lab(answer: object, site: Cluster) -> str:
             resources.check_cores(allocation)
             resources.check_memory(allocation)
         sentence = attempt.answer(with_api[0])
-    reply = f"The repaired job answers: {sentence!r}"
-    if allocation and allocation.has_default_memory:
-        reply += (
-            f"\nSlurm's default of {allocation.memory_mib // 1024} GiB of main memory is enough "
-            "for this small model. For a larger one, ask for more with #SBATCH --mem."
-        )
-    return reply
+    return f"The repaired job answers: {sentence!r}"

@@ -31,11 +31,10 @@ def _show(
     traceback: TracebackType,
     tb_offset: int | None = None,
 ) -> None:
-    # IPython's history holds each cell as plain Python, with the one that runs now at its end.
-    advice = cell_order.advice(error, shell.history_manager.input_hist_parsed)
+    cells = shell.history_manager.input_hist_parsed  # as plain Python, the running one last
     if isinstance(error, _INTERRUPTS):
         error = InputError(_RESTART if _imports.stopped_an_import else STOPPED)
-    elif advice:
+    elif advice := cell_order.advice(error, cells):
         kind, error = InputError, InputError(advice)
     elif _imports.stopped_an_import:
         error.add_note(f"\n{_RESTART}")

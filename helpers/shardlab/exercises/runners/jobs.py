@@ -76,7 +76,7 @@ class Attempt:
     site: Cluster
     job: cluster.Job
     record: Recorder
-    script: Path
+    script_text: str  # as it was submitted
 
     def pause(self) -> None:
         time.sleep(for_labs.poll_s(self.site))
@@ -113,7 +113,7 @@ class Attempt:
         return not entry.ended
 
     def _require_whole_line(self, call: Call) -> None:
-        joined = self.script.read_text(errors="replace").replace("\\\n", " ")
+        joined = self.script_text.replace("\\\n", " ")
         for flag in re.findall(_FLAG_BELOW_THE_COMMAND, joined):
             if call.value(flag) is None:
                 raise NotYet(
@@ -123,7 +123,7 @@ class Attempt:
 
     def require_passed_on(self, flag: str, call: Call) -> None:
         """Raise if the script has this flag, but it has not reached this start of vLLM."""
-        is_written = re.search(rf"(?m)^[^#\n]*{flag}\b", self.script.read_text(errors="replace"))
+        is_written = re.search(rf"(?m)^[^#\n]*{flag}\b", self.script_text)
         if is_written and call.value(flag) is None:
             from_bash = serving.log_lines(self.job.log, r": line \d+: ")
             complaint = f" bash said:\n{redact(from_bash[0])}" if from_bash else ""
@@ -238,7 +238,7 @@ def queued(
             question = "Which #SBATCH line asks for something that `sinfo` does not show?"
         raise NotYet(f"Slurm refused the script.\n{message}\n{question}") from error
     try:
-        yield Attempt(site, job, record, script)
+        yield Attempt(site, job, record, script.read_text(errors="replace"))
     finally:
         job.cancel()
 

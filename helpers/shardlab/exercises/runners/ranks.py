@@ -12,6 +12,7 @@ from shardlab import serving
 from shardlab.exercises.answers import error_text
 from shardlab.exercises.runners import shell
 from shardlab.exercises.verdicts import NotTried, NotYet
+from shardlab.plumbing.secrets import redact
 from shardlab.vllm import variables
 
 _TIMEOUT_S = 300
@@ -49,7 +50,7 @@ def _crash(log: Path) -> NotYet:
     mismatch = serving.log_lines(log, r"op\.preamble\.length")  # Gloo got another size than its own
     if mismatch:
         return NotYet(
-            f"A rank crashed. The log, {log}, says:\n{mismatch[0].strip()}\n"
+            f"A rank crashed. The log, {log}, says:\n{redact(mismatch[0].strip())}\n"
             "Do all ranks send tensors of one shape?"
         )
     return NotYet(f"A rank crashed. {shell.ending(log)}\nWhich line of yours leads to that?")

@@ -75,6 +75,12 @@ def check_cores(allocation: Allocation) -> None:
 
 
 def check_memory(allocation: Allocation) -> None:
+    if allocation.has_default_memory:
+        raise NotYet(
+            "The job has only Slurm's default amount of main memory. On many clusters that is too "
+            "little to load a model, and Slurm then kills the job. "
+            "Which #SBATCH line asks for more main memory?"
+        )
     if allocation.memory_mib < LEAST_MEMORY_MIB:
         raise NotYet(
             f"The job has only {allocation.memory_mib:,} MiB of main memory on a node. A real "
