@@ -89,8 +89,8 @@ def _over_quota(service: Service, quota: int) -> str:
     runs_on_knative = service.format != "lws" and service.replica.pods == 1  # also under Run:ai
     if runs_on_knative and fitting < service.replicas:
         return (
-            f"{excess} It would never become ready, since that takes its minimum of replicas. "
-            f"Lower --replicas to {fitting}."
+            f"{excess} The service would never become ready, because it waits until its minimum "
+            f"of replicas runs. Lower --replicas to {fitting}."
         )
     return f"{excess} Replicas beyond {fitting} would stay pending."
 
