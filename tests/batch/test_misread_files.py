@@ -228,7 +228,7 @@ def test_a_number_as_the_sheet_shows_it(capsys, value, number_format, text):
         assert prompt == text
     else:
         assert float(prompt) == value
-        assert "stored numbers" in capsys.readouterr().out
+        assert "stored numbers" in capsys.readouterr().err
 
 
 @given(
@@ -369,3 +369,38 @@ def test_the_collected_files(published_configs, name, options, expected):
         assert prompts(path, **options) == path.read_text().splitlines()[:expected]
     else:
         assert prompts(path, **options) == expected
+
+
+@pytest.mark.parametrize("chats", [1, 2])
+def test_a_chat_with_a_tool_call_is_one_row(chats):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    chat = [
+        {"role": "user", "content": "How is the weather?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "sunny"},
+    ]
+    Path("a.jsonl").write_text(chats * f"{json.dumps(chat)}\n")
+    assert [messages for _, messages in batch.preview("a.jsonl")] == chats * [chat]
+
+
+def test_a_transcript_that_begins_with_a_time_is_text():
+    Path("a.csv").write_text("id,conversation\n1,[10:02] Anna: my login fails\n")
+    assert prompts("a.csv", column="conversation") == ["[10:02] Anna: my login fails"]
+
+
+def test_a_column_beside_the_prompt_keeps_its_stored_number():
+    sheet = openpyxl.Workbook().active
+    sheet.append(["prompt", "input"])
+    sheet.append(["Hello", 0.12345])
+    sheet["B2"].number_format = "0.0"
+    sheet.parent.save("a.xlsx")
+    assert batch.preview("a.xlsx")[0][0] == {"prompt": "Hello", "input": 0.12345}
+
+
+def test_a_preview_gives_each_note_once(capsys):
+    line = json.dumps({"custom_id": "a", "body": {"model": "a/b", "prompt": "Hello"}})
+    Path("a.jsonl").write_text(3 * f"{line}\n")
+    batch.preview("a.jsonl", quiet=True)
+    assert capsys.readouterr() == ("", "")
+    batch.preview("a.jsonl")
+    assert capsys.readouterr().err.count("a model of their own") == 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from shardlab import batch
+from shardlab import InputError, batch
 
 PROMPTS = [f"row {number}" for number in range(500)]
 
@@ -333,3 +333,16 @@ def test_old_answers_with_thinking_in_their_text_are_separated(run, many):
     Path("out.jsonl.progress/0-of-1.jsonl").write_text(json.dumps(old) + "\n")
     assert run() == 0
     assert (run.rows[0]["reasoning"], run.responses[0]) == ("Hm", "Yes")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"engine_options": {"hf_token": "hf_s3cret"}}, "Put the token in HF_TOKEN"),
+        ({"quantization": "nf4", "tp": 2}, "--tp needs vLLM, and --quantization nf4 needs"),
+    ],
+)
+def test_a_refusal_names_only_what_was_given_and_no_secret(options, words):
+    with pytest.raises(InputError, match=words) as refusal:
+        batch.run("in.csv", "out.csv", model="a/b", **options)
+    assert not re.search("s3cret|--engine ", str(refusal.value))

@@ -51,6 +51,15 @@ def test_a_dry_run_prints_the_script_that_serve_would_use_and_changes_nothing(sh
     assert not list(Path().glob("out*"))
 
 
+def test_a_given_limit_counts_even_if_it_equals_the_clients_default(shardlab):
+    command = batch_at("leonardo", "--dry-run", model="Qwen3-8B")
+    shardlab(*command)
+    assert "--concurrency=256" in shardlab.out
+    assert "--timeout=" in shardlab.out
+    shardlab(*command, "--concurrency=64", "--timeout=600")
+    assert not re.search("--(concurrency|timeout)=", shardlab.out)
+
+
 def test_the_context_is_planned_for_the_longest_row(shardlab):
     for text, context in (("a", 1024), ("a" * 6000, 7168), ("a" * 10**6, 40960)):
         Path("in.txt").write_text(text)

@@ -79,6 +79,18 @@ def test_answers_to_altered_prompts_are_set_aside(stand_in_server, capsys):
     assert rows(kept) == rows(RELEASED / "prices.jsonl")
 
 
+def test_answers_to_the_single_messages_of_a_chat_are_set_aside(stand_in_server, capsys):
+    assert batch.run("chats.jsonl", "tools.jsonl", server=stand_in_server).resumed == 0
+    assert "read this file wrongly" in capsys.readouterr().err
+    assert len(rows("tools.jsonl")) == 2
+    assert rows("tools.jsonl.progress/set-aside-1/tools.jsonl") == rows(RELEASED / "tools.jsonl")
+
+
+def test_answers_to_a_sheet_whose_other_column_was_rounded_are_kept(stand_in_server):
+    assert batch.run("in.xlsx", "sheet.jsonl", server=stand_in_server).resumed == 1
+    assert rows("sheet.jsonl")[0]["input"] == 0.12345
+
+
 @pytest.mark.slow
 def test_probabilities_of_exact_spellings_stay_readable_and_never_mix(capsys):
     def label(output="labels.jsonl", **options):

@@ -102,9 +102,10 @@ def preview(source: Source, **options: Any) -> list[tuple[Record, Any]]:
 
     options.setdefault("model", "none")
     checked_options = Options(**options)
+    notify = notifier(checked_options.quiet)
     rows = []
-    with input_file.read(user_path(source), checked_options, print) as copy:
-        prompts = Prompts(copy, checked_options, print)
+    with input_file.read(user_path(source), checked_options, notify) as copy:
+        prompts = Prompts(copy, checked_options, notify)
         for row, line in islice(copy.with_blank_rows(), copy.rows_within(checked_options.limit)):
             record = json.loads(line)
             try:

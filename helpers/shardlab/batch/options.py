@@ -269,9 +269,14 @@ class Options(_Run, _Server, _LocalModel, _Reading, _Asking, _Answerer):
             raise InputError("--system and --system-column both give a system prompt. Give one.")
         if self.raw and (self.system or self.system_column):
             raise InputError("--raw text has no system prompt. Put those words in --template.")
+        if isinstance((self.engine_options or {}).get("hf_token"), str):
+            raise InputError(
+                "--engine-options is saved and printed, so it must hold no token. "
+                "Put the token in HF_TOKEN."
+            )
         if self.shard and self.overwrite:
             raise InputError(
-                "With --overwrite, each shard would delete the others' work. "
+                "With --overwrite, each shard would set the others' answers aside. "
                 "Choose a new output instead."
             )
         if not self.temperature and (self.top_p or self.top_k):
@@ -356,6 +361,12 @@ class Options(_Run, _Server, _LocalModel, _Reading, _Asking, _Answerer):
             )
         engine = needed[0] if needed and self.engine == "auto" else self.engine
         formats = QUANTIZATIONS.get(engine, ())
+        needs_transformers = self.quantization in QUANTIZATIONS["transformers"]
+        if needed and self.engine == "auto" and engine == "vllm" and needs_transformers:
+            raise InputError(
+                f"{needed[1]} needs vLLM, and --quantization {self.quantization} needs "
+                "transformers. Leave out one of them."
+            )
         if self.quantization and self.quantization not in formats:
             raise InputError(
                 f"--engine {engine} can quantize to {' or '.join(formats)}, not to "

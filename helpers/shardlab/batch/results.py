@@ -80,6 +80,7 @@ def _write(task: Task, saved: Answers, summary: Summary, notify: Notify) -> None
     output = task.progress.output
     wanted = _rows_to_write(task, saved)
     rows = task.output_rows(wanted)
+    output_file.check_rows(output, rows)
     partial = task.progress.folder / "output.partial"
     try:
         results = functools.partial(_results, task, saved, wanted)

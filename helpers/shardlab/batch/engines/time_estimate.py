@@ -24,7 +24,7 @@ class Work(NamedTuple):
         )
 
     def steps(self, rows_at_once: float) -> float:
-        """Those with a full batch, and then those in which the longest answer ends."""
+        """The decode steps: those with a full batch, plus the longest answer's tokens."""
         return self.new_tokens / rows_at_once + self.longest_answer
 
 

@@ -55,7 +55,7 @@ def _longest_request(task: Task) -> int | None:
 
 
 def _load(task: Task, array: int | None) -> Load:
-    """That of one job for the whole file, so that a pilot runs in the same layout."""
+    """One job's part of the whole file, even for a pilot, so that both get the same layout."""
     work = auto.needs_of(task).whole
     return Load(
         input_tokens=max(1, round(work.prompt_tokens / work.rows)),
@@ -81,6 +81,7 @@ class Job:
     launch: Launch
     array: int | None
     notify: Notify
+    given: frozenset[str]  # the names of the options that the user has given
 
     @property
     def _precision(self) -> str:
@@ -110,10 +111,10 @@ class Job:
         options = replace(self.task.options, model=self.launch.model)
         if options.json_schema:  # the file may change while the job waits
             options = replace(options, json_schema=json.dumps(self.task.options.schema))
-        if options.concurrency == usual.concurrency:
+        if "concurrency" not in self.given:
             requests = REQUESTS_PER_REPLICA * self.launch.layout.replicas
             options = replace(options, concurrency=min(MOST_CONCURRENCY, requests))
-        if options.timeout == usual.timeout:  # a queue in the server is no fault
+        if "timeout" not in self.given:  # a queue in the server is no fault
             options = replace(
                 options, timeout=round(60 * time_limits.minutes(self.launch.site.time))
             )
@@ -257,4 +258,4 @@ def open_job(
             *checks.notes(options, launch),
             *checks.note_on_replicas(launch, site, of_server),
         ]
-        yield Job(task, replace(launch, notes=tuple(notes)), array, notify)
+        yield Job(task, replace(launch, notes=tuple(notes)), array, notify, frozenset(given))

@@ -109,7 +109,7 @@ class Progress:
         kept_output = kept.output
         if generated and not self._is_as_written():  # it would stop the command named below
             kept_output = kept.output.with_stem(f"{kept.output.stem}-edited")
-        if "choices" in identity:  # Said outright, this lets a run of exact spellings continue.
+        if "choices" in identity:  # Without this key, resuming.py would label all rows again.
             identity = identity | {"label_spellings": identity.get("label_spellings", "exact")}
         if identity:
             kept.write_identity(identity)

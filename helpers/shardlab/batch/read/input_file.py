@@ -139,7 +139,7 @@ def _records(
     if file_format is None:
         file_format = _format_by_content(text, options, notify)
     if file_format == "jsonl":
-        return jsonl.records(text, notify)
+        return jsonl.records(text, notify, as_reader_2)
     if file_format == "csv":
         return csv.records(text, options, notify, as_reader_2)
     return plain_text.records(text, file_format, notify, as_reader_2)

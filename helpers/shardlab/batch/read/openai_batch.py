@@ -23,7 +23,7 @@ def parse(record: Record, options: Options, notify: Notify) -> BatchLine:
     if not str(url).endswith("/completions"):
         raise RowError(f"Only /v1/chat/completions and /v1/completions are answered, not {url}.")
     if options.model and body.get("model", options.model) != options.model:
-        notify(f"The rows name a model of their own, but {options.model} answers them.")
+        notify("The rows name a model of their own. That name is ignored.")
 
     given = {name: value for name, value in body.items() if name not in _IGNORED_SETTINGS}
     settings = row_settings.checked(given)

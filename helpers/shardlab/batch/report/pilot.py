@@ -28,7 +28,7 @@ class Pilot:
     prompt_tokens: float  # the mean for a row
     completion_tokens: float
     label_mass: float | None  # the probability of all labels together, at the median
-    pilot_seconds: float | None  # for these two, the start-up is apart
+    pilot_seconds: float | None  # this and `seconds` leave out the start-up
     seconds: float | None  # for the whole file
     startup_seconds: float | None
     gpus: int | None

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -128,13 +128,8 @@ def _write_xlsx(
 ) -> None:
     from shardlab.batch.write import xlsx  # openpyxl is slow to import
 
-    def counted() -> Iterator[Result]:
-        for rows, result in enumerate(results, start=1):
-            check_rows(output, rows)
-            yield result
-
     try:
-        xlsx.write(path, columns, counted(), source.typed_columns)
+        xlsx.write(path, columns, results, source.typed_columns)
     except xlsx.LongCell as error:
         raise _long_cell(output, error) from None
 

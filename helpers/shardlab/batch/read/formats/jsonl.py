@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardlab import InputError
 from shardlab.batch.notes import Corrected, Notify
@@ -16,7 +16,15 @@ from shardlab.batch.request import Record
 
 _VALUE_START = re.compile(r"[^\s,]")
 _COMMENT_STARTS = ("#", "//", "```")
-_MESSAGE_KEYS = {"role", "content", "name"}
+_PLAIN_MESSAGE_KEYS = frozenset({"role", "content", "name"})
+_MESSAGE_KEYS = _PLAIN_MESSAGE_KEYS | {
+    "function_call",
+    "reasoning",
+    "reasoning_content",
+    "refusal",
+    "tool_call_id",
+    "tool_calls",
+}
 _LONGEST_TOKEN = 16  # an error this close to the end of what was read may be only that end
 _LISTS_AS_ROWS = "Each inner list is one row, with the columns column_1, column_2 and so on."
 
@@ -32,11 +40,16 @@ def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> Record:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object_with_unique_keys, strict=False)
 
 
-def _is_bare_chat(value: Any) -> bool:
-    return is_chat(value) and all(set(message) <= _MESSAGE_KEYS for message in value)
+class _Reading(NamedTuple):
+    notify: Notify
+    message_keys: frozenset[str]
+
+    def is_bare_chat(self, value: Any) -> bool:
+        """A list of objects with other keys too is a list of rows, with a column named role."""
+        return is_chat(value) and all(set(message) <= self.message_keys for message in value)
 
 
-def _records_in(value: Any, notify: Notify) -> Iterator[Record | None]:
+def _records_in(value: Any, reading: _Reading) -> Iterator[Record | None]:
     """The records in one line, or in one item of the file's array. None is a blank row."""
     if isinstance(value, dict):
         yield value
@@ -46,15 +59,15 @@ def _records_in(value: Any, notify: Notify) -> Iterator[Record | None]:
         raise ValueError(f"{json.dumps(value)} is neither an object nor text")
     elif not value:
         yield None
-    elif _is_bare_chat(value):
+    elif reading.is_bare_chat(value):
         yield {"messages": value}
     elif all(isinstance(item, dict | list) for item in value):
         for item in value:
-            yield from _records_in(item, notify)
+            yield from _records_in(item, reading)
     elif len(value) == 1:
-        yield from _records_in(value[0], notify)
+        yield from _records_in(value[0], reading)
     else:
-        notify(Corrected(_LISTS_AS_ROWS))
+        reading.notify(Corrected(_LISTS_AS_ROWS))
         yield {f"column_{number}": cell for number, cell in enumerate(value, start=1)}
 
 
@@ -131,23 +144,23 @@ class _Document:
         self._index += 1
 
 
-def _array_records(items: Iterator[Any], notify: Notify) -> Iterator[Record | None]:
+def _array_records(items: Iterator[Any], reading: _Reading) -> Iterator[Record | None]:
     first = list(islice(items, 1))
-    if _is_bare_chat(first):
-        yield from _records_in([*first, *items], notify)
+    if reading.is_bare_chat(first):
+        yield from _records_in([*first, *items], reading)
     else:
         for item in chain(first, items):
-            yield from _records_in(item, notify)
+            yield from _records_in(item, reading)
 
 
-def _document_records(text: Text, notify: Notify) -> Iterator[Record | None]:
+def _document_records(text: Text, reading: _Reading) -> Iterator[Record | None]:
     document = _Document(text)
     try:
         while document.next_character():
             if document.next_character() == "[":
-                yield from _array_records(document.items(), notify)
+                yield from _array_records(document.items(), reading)
             else:
-                yield from _records_in(document.value(), notify)
+                yield from _records_in(document.value(), reading)
     except (ValueError, RecursionError) as error:
         raise _invalid_json(text, document.line(), error) from error
 
@@ -167,7 +180,7 @@ def _is_document(text: Text) -> bool:
     return False
 
 
-def _line_records(text: Text, notify: Notify) -> Iterator[Record | None]:
+def _line_records(text: Text, reading: _Reading) -> Iterator[Record | None]:
     numbered = ((number, line.strip()) for number, line in enumerate(text.lines(), start=1))
     lines = (pair for pair in numbered if pair[1] and not pair[1].startswith(_COMMENT_STARTS))
     first_two = list(islice(lines, 2))
@@ -175,14 +188,15 @@ def _line_records(text: Text, notify: Notify) -> Iterator[Record | None]:
         try:
             value = _DECODER.decode(line.removesuffix(","))
             if isinstance(value, list) and len(first_two) == 1:
-                yield from _array_records(iter(value), notify)
+                yield from _array_records(iter(value), reading)
             else:
-                yield from _records_in(value, notify)
+                yield from _records_in(value, reading)
         except (ValueError, RecursionError) as error:
             raise _invalid_json(text, number, _cause(error)) from error
 
 
-def records(text: Text, notify: Notify) -> Iterator[Record | None]:
+def records(text: Text, notify: Notify, as_reader_2: bool) -> Iterator[Record | None]:
+    reading = _Reading(notify, _PLAIN_MESSAGE_KEYS if as_reader_2 else _MESSAGE_KEYS)
     if _is_document(text):
-        return _document_records(text, notify)
-    return _line_records(text, notify)
+        return _document_records(text, reading)
+    return _line_records(text, reading)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from shardlab import InputError
 from shardlab.batch.notes import Corrected, Notify
 from shardlab.batch.options import Options
 from shardlab.batch.read import columns
-from shardlab.batch.read.formats import damage, table_rows, xlsx_cells, xlsx_size
+from shardlab.batch.read.formats import damage, limits, table_rows, xlsx_cells, xlsx_size
 from shardlab.batch.read.formats.table_header import (
     NONE,
     NumberedRow,
@@ -26,7 +26,6 @@ from shardlab.batch.read.formats.table_header import (
 from shardlab.batch.request import Record
 from shardlab.plumbing.suggestions import suggestion
 
-MOST_UNNAMED_COLUMNS = 2000
 _CALCULATION = re.compile(
     r"""=( .*[A-Za-z]\$?\d.*              # a cell's address
          | .*\w[(\[].*                    # a function, or a table's column
@@ -88,17 +87,26 @@ def _shown(cell: Any, name: str, notify: Notify) -> Any:
     return text
 
 
+def _prompt_columns(
+    header_cells: Sequence[Any], options: Options, as_reader_2: bool
+) -> dict[int, str]:
+    """The index and the name of each column that may reach the model."""
+    cells = header_cells or [f"column_{number + 1}" for number in range(limits.MAX_COLUMNS)]
+    names = {index: str(cell) for index, cell in enumerate(cells) if cell is not None}
+    wanted = columns.in_prompt(list(names.values()), options)
+    if as_reader_2:
+        wanted = [name for name in names.values() if columns.is_in_prompt(name, options)]
+    return {index: name for index, name in names.items() if name in wanted}
+
+
 def _as_shown(
-    rows: Iterator[NumberedRow], sheet: Any, header: NumberedRow, options: Options, notify: Notify
+    rows: Iterator[NumberedRow],
+    sheet: Any,
+    header_number: int,
+    in_prompt: dict[int, str],
+    notify: Notify,
 ) -> Iterator[NumberedRow]:
     """The prompt's columns get their number formats, and each row of a merged cell its value."""
-    header_number, header_cells = header
-    names = header_cells or [f"column_{number}" for number in range(1, MOST_UNNAMED_COLUMNS)]
-    in_prompt = {
-        index: str(name)
-        for index, name in enumerate(names)
-        if name is not None and columns.is_in_prompt(name, options)
-    }
     last_rows = {
         (column - 1, first): last
         for column, first, last in xlsx_cells.merged_downwards(sheet)
@@ -147,9 +155,9 @@ def _choose_sheet(path: Path, samples: dict[str, list[NumberedRow]], options: Op
     return fitting[0]
 
 
-def _header_and_rows(
-    path: Path, values: Any, formulas: Any, width: int, options: Options, notify: Notify
-) -> tuple[NumberedRow | None, Iterator[NumberedRow]]:
+def _sheet_and_header(
+    path: Path, values: Any, width: int, options: Options, notify: Notify
+) -> tuple[str, NumberedRow | None]:
     samples = {}
     for name in _possible_sheets(path, values, options.sheet):
         rows = _plain(_cells(path, values[name], values[name], width, notify))
@@ -164,8 +172,7 @@ def _header_and_rows(
         check_single_column(str(path), header, samples[name], options)
     if len(samples) > 1:
         notify(f"{path.name}: reading sheet {name!r}.")
-    cells = _cells(path, values[name], formulas[name], width, notify)
-    return header, _as_shown(cells, values[name], header or NONE, options, notify)
+    return name, header
 
 
 def records(
@@ -182,7 +189,11 @@ def records(
         width = xlsx_size.checked_width(path, value_file)
         values = openpyxl.load_workbook(value_file, read_only=True, data_only=True)
         formulas = openpyxl.load_workbook(formula_file, read_only=True, data_only=False)
-        header, rows = _header_and_rows(path, values, formulas, width, options, notify)
+        name, header = _sheet_and_header(path, values, width, options, notify)
+        header_number, header_cells = header or NONE
+        in_prompt = _prompt_columns(header_cells, options, as_reader_2)
+        cells = _cells(path, values[name], formulas[name], width, notify)
+        rows = _as_shown(cells, values[name], header_number, in_prompt, notify)
         yield from table_rows.records(
             str(path), rows, header, options, notify, is_sheet=True, as_reader_2=as_reader_2
         )
