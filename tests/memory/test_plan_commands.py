@@ -208,3 +208,29 @@ def test_a_second_copy_of_the_weights_is_not_counted(tmp_path):
     assert files.weight_bytes(tmp_path) == 100
     (tmp_path / "consolidated.safetensors").write_bytes(bytes(100))
     assert files.weight_bytes(tmp_path) == 100
+
+
+@pytest.mark.parametrize(("replicas", "nodes"), [(4, 1), (5, 5), (6, 2), (10, 5)])
+def test_the_nodes_and_the_bill_are_those_of_the_command(replicas, nodes):
+    work = {"input_tokens": 500, "output_tokens": 200, "rows": 100_000}
+    plan = memory.plan("Qwen3-8B", site="meluxina", tp=1, replicas=replicas, **work)
+    assert plan.nodes == nodes
+    assert f"--nodes {nodes} " in plan.command
+    billed = re.findall(r"the bill is for (\d+) GPUs", " ".join(plan.notes))
+    assert billed == ([str(4 * nodes)] if 4 * nodes > replicas else [])
+
+
+def test_a_replica_is_not_cut_to_fill_a_node():
+    assert memory.plan("Qwen3-8B", "H100", tp=1, pp=3, replicas=6, gpus_per_node=4).nodes == 6
+
+
+def test_float32_is_named_even_if_the_checkpoint_has_it(tmp_path):
+    config = models.built_in.built_in_config("Qwen/Qwen3-8B") | {"dtype": "float32"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert "--dtype float32" in memory.plan(tmp_path, "H100", dtype="float32").command
+    assert "--dtype bfloat16" in memory.plan(tmp_path, "H100").command
+
+
+def test_a_plan_says_that_it_could_not_read_the_revision():
+    plan = memory.plan("Qwen3-8B", "L40S", flags=["--revision", "a" * 40])
+    assert sum("for the default branch" in note for note in plan.notes) == 1

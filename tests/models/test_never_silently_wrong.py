@@ -178,3 +178,27 @@ def test_modelopts_file_is_read_from_a_cache_and_may_ask_for_an_fp8_cache(tmp_pa
 def test_a_modelopt_file_that_cannot_be_counted_is_refused(settings, words, tmp_path):
     with pytest.raises(InputError, match=words):
         memory.plan(write(tmp_path, LLAMA, settings), "H100")
+
+
+@pytest.mark.parametrize(
+    ("quantization", "name", "dtype", "bits"),
+    [
+        ({"quant_method": "fp8"}, "weight", "F8_E4M3", 8),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "qweight", "I32", 4),
+        ({"quant_method": "gptq", "bits": 8, "group_size": 128}, "qweight", "I32", 8),
+        ({"quant_method": "mxfp4"}, "blocks", "U8", 4),
+    ],
+)
+def test_quantizing_an_unknown_family_keeps_its_parameters(
+    quantization, name, dtype, bits, tmp_path
+):
+    config = LLAMA | {"model_type": "new_model", "num_hidden_layers": 1}
+    matrix = "model.layers.0.mlp.down_proj"
+    write_headers(write(tmp_path, config), {f"{matrix}.weight": ("BF16", [2**15, 2**14], 2**30)})
+    in_16_bits = memory.plan(tmp_path, "H100", tp=1)
+
+    write(tmp_path, config | {"quantization_config": quantization})
+    write_headers(tmp_path, {f"{matrix}.{name}": (dtype, [2**15, 2**10], 2**29 * bits // 8)})
+    quantized = memory.plan(tmp_path, "H100", tp=1)
+    assert quantized.parameters == in_16_bits.parameters
+    assert in_16_bits.weights_gib - quantized.weights_gib == pytest.approx(1 - bits / 16)

@@ -66,6 +66,7 @@ def _check_counts(
 def _options_from_flags(flags: Sequence[str]) -> EngineOptions:
     reasons = {
         SECRET_FLAGS: "A secret must not be in a manifest. Store it, and name it with --secret.",
+        user_flags.JOB_FLAGS: user_flags.NOT_A_VLLM_FLAG,
         ADDRESS_FLAGS: "The probes and the service expect port 8000.",
         LAYOUT_FLAGS: "The layout comes from --tp, --pp and --replicas, given before the two "
         "dashes.",

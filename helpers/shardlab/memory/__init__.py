@@ -162,7 +162,8 @@ def plan(
 
     Returns:
         The plan, also for a model that does not fit. Its `verdict` is "fits", "tight",
-        "cache-too-small" or "does-not-fit", and `can_start` says whether the engine accepts it.
+        "cache-too-small", "does-not-fit" or "cache-not-counted". `can_start` says whether the
+        engine accepts it.
 
     Raises:
         InputError: A name is unknown, or the options do not go together.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardlab import InputError
-from shardlab.models import hub_client
+from shardlab.models import hub_client, quantization
 from shardlab.models.kv_caches import KeysAndValues
 from shardlab.models.shape import Shape, Tensor
 
@@ -23,6 +23,7 @@ _COPIED_TO_EVERY_GPU = re.compile(
     r"\b(q_a_proj|kv_a_proj\w*|indexer|index_k_proj|fc\d_latent_proj|wq_a|wkv|compressor)\.|^hc_"
 )
 _ROUTED_EXPERT = re.compile(r"\bexperts\.|moe\.(input|output)_linear")
+_BESIDE_A_MATRIX = re.compile(r"scale|zero|g_idx|absmax|quant_(map|state)|shape$")
 _TABLE = re.compile(r"(embed_tokens|embeddings|embed_in|embed_out|wte|lm_head)\.weight$")
 
 
@@ -94,13 +95,23 @@ class Contents(NamedTuple):
     other_parameters: int
 
 
+def _weights_in(name: str, stored: Stored, shape: Shape) -> int:
+    """A quantized matrix has one weight in a byte, or several that are packed into an integer."""
+    if _BESIDE_A_MATRIX.search(name) or not shape.quantization:
+        return stored.numbers
+    if stored.dtype in ("I32", "U8"):
+        return 8 * stored.size_bytes // quantization.packed_bits(shape.quantization)
+    return stored.size_bytes if stored.dtype.startswith(("F8", "I8")) else stored.numbers
+
+
 def _layer_tensor(name: str, stored: Stored, shape: Shape, index: int) -> Tensor:
     """How parallelism cuts the tensor is judged from its name."""
     # An unquantized float takes the size of the dtype that it is loaded in, which 0 stands for.
     bits = 0.0
+    weights = _weights_in(name, stored, shape)
     if shape.quantization or stored.dtype not in ("F32", "F16", "BF16"):
-        bits = 8 * stored.size_bytes / max(1, stored.numbers)
-    tensor = Tensor(name.removesuffix(".weight"), stored.numbers, split="rows", stored_bits=bits)
+        bits = 8 * stored.size_bytes / max(1, weights)
+    tensor = Tensor(name.removesuffix(".weight"), weights, split="rows", stored_bits=bits)
     if len(stored.shape) < 2 or _ROUTER.search(name):
         return tensor._replace(split="none")
     if _COPIED_TO_EVERY_GPU.search(name):

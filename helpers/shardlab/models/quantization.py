@@ -48,6 +48,16 @@ def normalized(name: str, quantization: object) -> dict[str, Any]:
     raise InputError(f"The quantization_config of {name} is malformed. Download the config again.")
 
 
+def packed_bits(quantization: Mapping[str, Any]) -> int:
+    """The bits of a weight that is packed into a larger integer. Most formats have only 4."""
+    bits = quantization.get("bits")
+    groups = quantization.get("config_groups")
+    for group in groups.values() if isinstance(groups, dict) else ():
+        if isinstance(group, dict) and isinstance(group.get("weights"), dict):
+            bits = group["weights"].get("num_bits")
+    return int(bits) if bits and is_positive_int(bits) else 4
+
+
 def assumptions(quantization: Mapping[str, Any]) -> list[str]:
     """What the planner must assume, if it has only the config."""
     if quantization.get("quant_method") != "modelopt":

@@ -57,7 +57,8 @@ _SHORT_FLAGS = {
     "dcp": "decode-context-parallel-size",
     "sc": "speculative-config",
 }
-_SHORTEST_ABBREVIATION = 8  # vLLM accepts the start of a long flag; shorter starts are ambiguous
+_SHORTEST_ABBREVIATION = 8  # vLLM accepts the start of a long flag; most shorter ones are ambiguous
+_STARTS_OF_SECRETS = ("api-k", "hf-t")  # these are not ambiguous
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
@@ -71,7 +72,8 @@ def flag_among(word: str, names: Collection[str]) -> str | None:
     if typed in names:
         return typed
     completions = [name for name in names if name.startswith(typed)]
-    if len(completions) == 1 and len(typed) >= _SHORTEST_ABBREVIATION:
+    is_long_enough = len(typed) >= _SHORTEST_ABBREVIATION or typed.startswith(_STARTS_OF_SECRETS)
+    if len(completions) == 1 and is_long_enough:
         return completions[0]
     return None
 

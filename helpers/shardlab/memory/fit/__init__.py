@@ -112,7 +112,16 @@ class Fit:
 
     @property
     def nodes(self) -> int:
-        return math.ceil(self.gpus / self.workload.gpus_per_node)
+        """Those that the plan's command uses. Only replicas that share experts fill every node."""
+        workload = self.workload
+        gpus_each = self.tp * self.pp
+        if workload.spreads_experts:
+            return math.ceil(self.gpus / workload.gpus_per_node)
+        if self.nodes_of_a_replica > 1:
+            return self.replicas * self.nodes_of_a_replica
+        if workload.script_site:
+            return nodes_of_one_job(self.replicas, gpus_each, workload.gpus_per_node)
+        return math.ceil(self.replicas / (workload.gpus_per_node // gpus_each))
 
     @property
     def nodes_of_a_replica(self) -> int:
@@ -158,3 +167,11 @@ def evaluate(workload: Counted, tp: int, pp: int, replicas: int = 1) -> Fit:
         return _with_request_limit(workload, tp, pp, replicas)
     stages = in_vllm(workload, workload.ranks(tp, replicas), pp)
     return Fit(workload, tp, pp, replicas, stages, limit)
+
+
+def nodes_of_one_job(replicas: int, gpus_each: int, node_gpus: int) -> int:
+    """The fewest nodes that hold these replicas, with the same number on each."""
+    for nodes in range(1, replicas):
+        if replicas % nodes == 0 and replicas // nodes * gpus_each <= node_gpus:
+            return nodes
+    return replicas

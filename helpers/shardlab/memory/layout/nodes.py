@@ -3,6 +3,7 @@
 import math
 
 from shardlab import InputError
+from shardlab.memory.fit import nodes_of_one_job
 from shardlab.memory.layout.search import fewest_gpus_each
 from shardlab.memory.workloads import Workload
 
@@ -38,10 +39,7 @@ def _fewest_nodes(replicas: int, gpus_each: int, node_gpus: int) -> int:
         raise InputError(
             f"One replica takes {gpus_each} GPUs, and a node gives {node_gpus}. {_ONE_JOB_EACH}."
         )
-    for nodes in range(1, replicas):
-        if replicas % nodes == 0 and replicas // nodes * gpus_each <= node_gpus:
-            return nodes
-    return replicas
+    return nodes_of_one_job(replicas, gpus_each, node_gpus)
 
 
 def _replicas_per_node(replicas: int, nodes: int) -> int:

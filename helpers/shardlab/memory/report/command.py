@@ -26,12 +26,14 @@ def engine_options(fit: Fit) -> EngineOptions:
         cache_dtype = "fp8"  # a checkpoint's own wish reaches vLLM as a name with fewer kernels
     # Where the cache cannot grow, vLLM lowers its own default, but refuses a given 1.
     is_left_to_vllm = asked.gpu_memory_utilization is None and workload.share == 1
+    # Unless it is told otherwise, vLLM loads a float32 checkpoint in 16 bits.
+    keeps_dtype = workload.engine != "vllm" or weights.dtype != "float32"
     return replace(
         for_checkpoint(asked, workload.shape, workload.version),
         kv_cache_dtype=cache_dtype,
         max_model_len=workload.context,
         gpu_memory_utilization=None if is_left_to_vllm else workload.share,
-        dtype=None if weights.dtype == workload.shape.dtype else weights.dtype,
+        dtype=None if keeps_dtype and weights.dtype == workload.shape.dtype else weights.dtype,
         quantization=weights.quantized_at_load,
         attention_backend=kernels.attention_backend(workload),
         max_num_seqs=fit.max_num_seqs,
@@ -92,8 +94,6 @@ def _job_minutes(site: SiteValues, needs: JobNeeds) -> float:
 def _job_options(fit: Fit, site: SiteValues, minutes: float) -> list[str]:
     """The options of `shardlab script` that give the plan's layout."""
     nodes = fit.nodes
-    while fit.replicas > 1 and fit.replicas % nodes:  # every node has as many replicas
-        nodes += 1
     gpus_per_node = fit.gpus // nodes
     options = ["--nodes", str(nodes), "--gpus-per-node", str(gpus_per_node), "--tp", str(fit.tp)]
     if fit.replicas > 1:

@@ -143,6 +143,7 @@ def on_fit(fit: Fit) -> Iterator[str]:
     yield from _notes_on_experts(fit)
     if workload.engine == "vllm":
         yield from _notes_on_cache(fit)
+    yield from workload.model.notes
     yield from uncounted_notes(workload.options)
     yield from warnings(fit)
 
@@ -171,7 +172,7 @@ def on_speed(fit: Fit, load: Load) -> Iterator[str]:
 
 def on_cost(fit: Fit, site: SiteValues) -> Iterator[str]:
     """How the bill follows from the GPU-hours, where the two differ."""
-    charged = cost.charged_gpus(site, fit.gpus)
+    charged = cost.billed_gpus(fit)
     if site.rate != 1:
         yield f"The site bills one of these GPUs for an hour as {site.rate:g} {site.unit}."
     if charged > fit.gpus:

@@ -69,7 +69,7 @@ def why(fit: Fit, goal: Goal | None) -> Iterator[str]:
 def _rate(speed: Speed) -> float:
     """Tokens a second for each GPU that is paid for."""
     fit = speed.work.fit
-    return speed.total_tokens_per_s / cost.charged_gpus(fit.workload.site, fit.gpus)
+    return speed.total_tokens_per_s / cost.billed_gpus(fit)
 
 
 def cheaper_but_less_sure(chosen: Speed, rivals: Sequence[Fit]) -> Iterator[str]:

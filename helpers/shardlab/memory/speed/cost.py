@@ -23,8 +23,14 @@ def charged_gpus(site: SiteValues | None, gpus: int) -> int:
     return least * math.ceil(gpus / least)
 
 
+def billed_gpus(fit: Fit) -> int:
+    """The GPUs that are paid for. A plan's replicas may leave some idle on each of its nodes."""
+    site = fit.workload.site
+    return max(charged_gpus(site, fit.gpus), fit.nodes * charged_gpus(site, 1))
+
+
 def price_of_a_gpu_hour(fit: Fit, site: SiteValues) -> float:
-    return site.rate * charged_gpus(site, fit.gpus) / fit.gpus
+    return site.rate * billed_gpus(fit) / fit.gpus
 
 
 def jobs(fit: Fit, site: SiteValues, gpu_hours: float) -> int | None:

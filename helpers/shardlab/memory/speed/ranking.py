@@ -74,8 +74,7 @@ def cheapest(candidates: list[Speed]) -> Speed | None:
     best = None
     best_rate = 0.0
     for speed in candidates:
-        fit = speed.work.fit
-        rate = _trusted_total(speed) / cost.charged_gpus(fit.workload.site, fit.gpus)
+        rate = _trusted_total(speed) / cost.billed_gpus(speed.work.fit)
         if rate > _WORTH_MORE_GPUS * best_rate:
             best, best_rate = speed, rate
     return best
