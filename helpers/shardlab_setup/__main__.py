@@ -1,4 +1,4 @@
-"""python -m shardlab_setup install [EXTRA ...] | test-tools | hub | pins"""
+"""python -m shardlab_setup install [EXTRA ...] | test-tools | hub | llm-compressor | pins"""
 
 import fcntl
 import json

@@ -1,6 +1,7 @@
 """Which build of torch and vLLM suits this machine."""
 
 import platform
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -22,23 +23,21 @@ class Machine:
     capability: float | None = None
 
 
-def _of_first_gpu(field: str) -> float | None:
-    """The number at the start of a field. An old driver does not know every field."""
+def _highest(field: str) -> float | None:
+    """The highest number that a GPU has in this field. An old driver does not know every field."""
     query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         done = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
-        first_gpu = done.stdout.splitlines()[0]
-        major_and_minor = first_gpu.split(".")[:2]
-        return float(".".join(major_and_minor))
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+    except (OSError, subprocess.SubprocessError):
         return None
+    return max(map(float, re.findall(r"(?m)^\d+\.\d+", done.stdout)), default=None)
 
 
 def probe() -> Machine:
-    driver = _of_first_gpu("driver_version")
+    driver = _highest("driver_version")
     if driver is None:
         return Machine(platform.system())
-    return Machine(platform.system(), int(driver), _of_first_gpu("compute_cap"))
+    return Machine(platform.system(), int(driver), _highest("compute_cap"))
 
 
 def glibc() -> tuple[int, ...]:

@@ -107,3 +107,12 @@ def test_an_unknown_error_between_two_libraries_names_both():
     finding = first(*traceback("vllm/a.py:f", "transformers/b.py:g", error=ODD))
     assert "upgrade vllm, or install the older transformers" in finding.fix
     assert "older" not in first(*traceback("vllm/a.py:f", "torch/b.py:g", error=ODD)).fix
+
+
+def test_a_packages_folder_and_its_pip_name_are_one_package():
+    error = "AttributeError: 'QuantizationArgs' object has no attribute 'x'"
+    assert (
+        "compressed_tensors" not in first(*traceback("compressed_tensors/a.py:f", error=error)).fix
+    )
+    finding = first(*traceback("vllm/a.py:f", "compressed_tensors/b.py:g", error=ODD))
+    assert "install the older compressed-tensors" in finding.fix

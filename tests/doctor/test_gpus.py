@@ -79,6 +79,13 @@ def test_a_cpu_torch_matters_only_beside_a_gpu(machine):
     machine.expect("driver", "note", "Ask for driver 525")
 
 
+def test_the_card_that_is_too_old_is_the_visible_one(machine):
+    machine.torch(cuda="12.9")
+    smi(machine, card(), card(1, name="Quadro P620", capability=", 6.1"))
+    machine.patch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    machine.expect("driver", "problem", "P620 is too old")
+
+
 def test_an_old_card_and_a_driver_too_old_to_tell(machine):
     machine.torch(cuda="12.9")
     smi(machine, card(name="Tesla V100-PCIE-16GB", mig="[N/A]", capability=", 7.0"))

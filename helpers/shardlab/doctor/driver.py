@@ -67,7 +67,7 @@ def _with_nvidia_cards(cards: list[Card], torch: TorchBuild) -> Result:
 
     relevant_cards = nvidia_smi.visible(cards) or cards
     if all(_is_too_old(card) for card in relevant_cards):
-        found += f" The {cards[0].name} is too old for vLLM."
+        found += f" The {relevant_cards[0].name} is too old for vLLM."
         fix = "Ask for a T4 or newer, or use the CPU."
         return Result("problem" if torch.platform == "CUDA" else "note", found, fix)
     if torch.platform != "CUDA":

@@ -17,7 +17,7 @@ _PATH_PART = re.compile(r"(?<=/)[\w-]+(\.[\w-]+)*")
 
 
 def clean(text: str) -> str:
-    """The text on one line, without secrets, control characters or users' names."""
+    """The text on one line, without secrets, control characters or other users' names."""
     text = " ".join(text.split())
     text = _TERMINAL_ESCAPE.sub("", text)
     text = "".join(character for character in text if character.isprintable())

@@ -1,4 +1,4 @@
-"""A rehearsal's report, in Markdown, without secrets or user names."""
+"""A rehearsal's report, in Markdown, without secrets or other users' names."""
 
 import datetime
 import importlib.metadata

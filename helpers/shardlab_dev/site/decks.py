@@ -12,7 +12,7 @@ _OPENING = """# Slides
 
 Each lesson has a deck of 12 to 20 slides, which are taken from its notebook: the formulas, the
 commands, the pictures, the questions for the room, and the lab's brief. The results are the stored
-ones, from a CPU.
+ones: from a CPU, or from the recorded runs on a GPU.
 
 | Key | Does |
 |---|---|
@@ -34,7 +34,7 @@ def _slides_of(lesson: Path) -> list[Slide]:
 
 
 def deck(lesson: Path, branding: Branding) -> str:
-    title = html.escape(sources.title(lesson))
+    title = html.escape(selection.title(lesson))
     slides = _slides_of(lesson)
     sections = []
     for number, slide in enumerate(slides, start=1):
@@ -54,7 +54,7 @@ def deck(lesson: Path, branding: Branding) -> str:
 def page(lessons: list[Path]) -> str:
     rows = []
     for lesson in lessons:
-        title = html.escape(sources.title(lesson))
+        title = html.escape(selection.title(lesson))
         deck_link = f'<a href="slides/{lesson.stem}.html">{title}</a>'
         slide_count = len(_slides_of(lesson))
         lesson_link = f"[Lesson {selection.number(lesson)}](notebooks/{lesson.name})"

@@ -61,7 +61,7 @@ def _section(lesson: Path, title: str, introduction: str) -> str:
     if to_change:
         parts.append(f"**Change:** {to_change}")
     parts.append(markdown.fence(code, language))
-    parts.append(f"It comes from lesson [{sources.title(lesson)}](notebooks/{lesson.name})")
+    parts.append(f"It comes from lesson [{selection.title(lesson)}](notebooks/{lesson.name})")
     return "\n\n".join(parts)
 
 

@@ -49,11 +49,6 @@ def prose(path: Path) -> str:
     return "\n\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
 
 
-def title(path: Path) -> str:
-    top_headings: list[str] = re.findall(r"(?m)^# (.+)", prose(path))
-    return top_headings[0]
-
-
 def tagged(cell: Any, tag: str) -> bool:
     return tag in cell.metadata.get("tags", [])
 

@@ -22,12 +22,18 @@ _OWNERS = {
     "transformers": r"PreTrained\w+|Pretrained\w+|GenerationMixin|BitsAndBytesConfig|\w+Cache",
     "torch": r"init_process_group|scaled_dot_product_attention|_scaled_mm",
 }
+_PIP_NAMES = {"compressed_tensors": "compressed-tensors", "flashinfer": "flashinfer-python"}
+
+
+def _package_of(frame: str) -> str | None:
+    folder = _CALLER.search(frame)
+    return _PIP_NAMES.get(folder[1], folder[1]) if folder else None
 
 
 def _library(message: str) -> str | None:
     named = _NAMED_LIBRARY.search(message)
     if named:
-        return named[1]
+        return _PIP_NAMES.get(named[1], named[1])
     called = _CALLED.search(message)
     if called:
         for package, names in _OWNERS.items():
@@ -38,7 +44,7 @@ def _library(message: str) -> str | None:
 
 def advice_on_versions(frames: list[str]) -> str:
     """For an unknown error that one library raised when another called it."""
-    packages = [match[1] for frame in frames if (match := _CALLER.search(frame))]
+    packages = list(filter(None, map(_package_of, frames)))
     callers = [package for package in packages if package != packages[-1]]
     # Every error of a model passes through torch, so that says nothing about versions.
     if not callers or "torch" in (callers[-1], packages[-1]) or packages[-1] not in _OWNERS:
@@ -53,7 +59,7 @@ def advice_on_versions(frames: list[str]) -> str:
 def packages_in(message: str, last_frame: str) -> dict[str, str]:
     """`library` and `caller`, as far as the message and its traceback show two packages."""
     library = _library(message)
-    caller = _CALLER.search(last_frame)
-    if library is None or (caller and caller[1] == library):
+    caller = _package_of(last_frame)
+    if library is None or caller == library:
         return {}
-    return {"library": library, "caller": caller[1]} if caller else {"library": library}
+    return {"library": library, "caller": caller} if caller else {"library": library}
