@@ -83,9 +83,9 @@ def of_lessons(numbers: Iterable[str], site: str | None = None) -> list[str]:
 
 
 def needed(on_gpu: bool) -> list[str]:
-    """The models that set-up fetches, less those that this kernel's class does not load.
+    """The models that set-up fetches. If $SHARDLAB_SITE lists lessons, only those they load.
 
-    On a CPU, lessons use a larger one only if told to.
+    The larger model is included only on a GPU, or if $SHARDLAB_MODEL is set.
     """
     from shardlab import sites
 

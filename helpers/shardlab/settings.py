@@ -86,7 +86,8 @@ class Engine:
         if folder:
             path = f"{folder}{os.pathsep}{path}"
         gpu_ids = [gpu.id for gpu in self.gpus]
-        return {"PATH": path, **variables.local_variables(gpu_ids, ranks, self.cores)}
+        local = variables.local_variables(gpu_ids, ranks, self.cores)
+        return {"PATH": path, **local, **variables.without_api_key()}
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,7 @@ def _reasons(settings: Settings, large: Shape) -> tuple[str, ...]:
     if inventory.memory_gib < LEAST_MAIN_MEMORY_GIB:
         reasons.append(
             f"Only {inventory.memory_gib:.0f} GiB of main memory: "
-            "the lessons with vLLM need up to 8."
+            "most lessons with vLLM need up to 8, and lessons 12 and 16 need 10."
         )
     if settings.gpus and settings.split_engine and settings.split_engine.device == "cpu":
         reasons.append(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import cluster
+from shardlab import cluster, sites
 from shardlab.cli import main
-from shardlab.cluster import queue, slurm
+from shardlab.cluster import queue, slurm, submitting
 from shardlab.cluster.practice import Practice
 from shardlab.vllm.variables import local_variables
 
@@ -112,3 +112,24 @@ def test_hips_list_of_gpus_is_narrowed_with_cudas(monkeypatch, inherited, expect
     variables = os.environ | local_variables(["2", "3"])
     assert variables["CUDA_VISIBLE_DEVICES"] == "2,3"
     assert variables.get("HIP_VISIBLE_DEVICES") == expected
+
+
+def test_only_the_variables_that_contradict_a_script_are_dropped():
+    script = "#!/bin/bash\n#SBATCH --time=5 --gpus-per-node=1  # not --qos\n#SBATCH --mem 8G\n"
+    names = ("TIMELIMIT", "GPUS_PER_NODE", "MEM_PER_NODE", "ACCOUNT", "QOS")
+    env = {f"SBATCH_{name}": "1" for name in names}
+    assert set(slurm.environment_for(script, env)) == {"SBATCH_ACCOUNT", "SBATCH_QOS"}
+
+
+@pytest.mark.slow
+def test_slurm_gets_the_request_whose_cost_was_shown(practice_env, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = practice_env | {"SBATCH_TIMELIMIT": "90", "SBATCH_JOB_NAME": "mine"}
+    text = "#!/bin/bash\n#SBATCH --time=5\n#SBATCH --job-name=ours\nsleep 60\n"
+    Path("job.sbatch").write_text(text)
+    of_a_command = submitting.submit_script(text, sites.load("generic"), env, "serve")
+    of_a_lesson = cluster.Cluster("practice", "a/b", [], env).submit(["sbatch", "job.sbatch"])
+    for job in (of_a_command, of_a_lesson):
+        shown = slurm.squeue(["--format=%j %l", f"--jobs={job.id}"], env)
+        job.cancel()
+        assert shown == ["ours 5:00"]

@@ -63,7 +63,7 @@ def test_with_both_keys_each_server_gets_its_own(monkeypatch):
     assert key_for("https://api.openai.com") == "for-vllm"
 
 
-def test_an_outside_provider_does_not_get_the_key_of_ones_own_server(monkeypatch):
+def test_with_both_keys_an_outside_provider_gets_openais(monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "for-vllm")
     for address, key in (("https://example.org", "for-openai"), ("http://node7:8000", "for-vllm")):
         monkeypatch.setenv("OPENAI_BASE_URL", address)

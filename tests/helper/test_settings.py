@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import replace
 
@@ -208,3 +209,19 @@ def test_the_pinned_vllm_accepts_every_gpu_command_line(engine_configs, root):
     *accepted, refused = engine_configs([*commands, [SMALL.name, "-tp", "2"]])
     assert accepted == [*expected, [4, 5, 5, 1]]
     assert "divisible" in refused
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("200000", 2), ("-1", float("inf"))])
+def test_a_control_group_of_version_1_limits_the_cores(quota, cores, tmp_path):
+    (tmp_path / "cpu,cpuacct").mkdir()
+    (tmp_path / "cpu,cpuacct/cpu.cfs_quota_us").write_text(quota)
+    (tmp_path / "cpu,cpuacct/cpu.cfs_period_us").write_text("100000")
+    assert allowance.limits({}, tmp_path, "3:cpu,cpuacct:/")[0] == cores
+
+
+def test_a_lessons_servers_do_not_demand_the_key_of_the_classs_server(monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "for-the-class")
+    engine = choose(machine(), SMALL, LARGE).cpu_engine
+    assert (os.environ | engine.env())["VLLM_API_KEY"] == ""
+    site = cluster.Cluster("slurm", "a/b", [], os.environ)
+    assert site.run(["sh", "-c", "echo key=$VLLM_API_KEY"]) == "key=\n"

@@ -185,3 +185,11 @@ def test_a_faulty_site_file(content, cause, capsys):
 def test_slurms_forms_of_time():
     forms = {"90": 90, "1:30": 1.5, "1:30:00": 90, "1-2": 1560, "1-0:30": 1470, "1-0:0:30": 1440.5}
     assert {form: time_limits.minutes(form) for form in forms} == pytest.approx(forms)
+
+
+def test_an_image_replaces_the_environment_of_the_base():
+    Path("base.toml").write_text('venv = "/opt/env"')
+    Path("own.toml").write_text('based_on = "base.toml"\nimage = "/opt/vllm.sif"')
+    assert sites.load("own.toml").runtime == "apptainer"
+    Path("own.toml").write_text(Path("own.toml").read_text() + '\nruntime = "venv"')
+    assert sites.load("own.toml").runtime == "venv"

@@ -1,5 +1,6 @@
 """`shardlab serve`."""
 
+import math
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,11 +81,11 @@ def _ask_slurm(launch: "Launch", force: bool) -> None:
 
 
 def _await_server(job: "Job", launch: "Launch") -> None:
-    from shardlab.cluster import reaching, servers
+    from shardlab.cluster import reaching
     from shardlab.cluster.job_progress import next_steps
 
     try:
-        servers.follow(job, launch.site.poll_s)
+        job.follow(math.inf, launch.site.poll_s)
     except KeyboardInterrupt:
         print(f"\nJob {job.id} goes on, and is charged. {next_steps(job.id)}")
         raise

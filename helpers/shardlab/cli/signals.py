@@ -6,5 +6,6 @@ import sys
 
 def exit_on_signals() -> None:
     """Turn a request to end into an exception, so that keys and sockets are removed."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: sys.exit(1))

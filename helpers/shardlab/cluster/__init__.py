@@ -21,6 +21,7 @@ from shardlab.cluster.scripts import script
 from shardlab.cluster.servers import find
 from shardlab.lesson import needs_vllm
 from shardlab.settings import MAX_MODEL_LEN, Settings
+from shardlab.vllm import variables
 
 __all__ = ["Cluster", "Job", "connect", "find", "script"]
 
@@ -57,7 +58,7 @@ class Cluster:
         self.model = model
         self.flags = flags
         self.options: list[str] = site.keys.sbatch_options if site else []
-        self._env = env
+        self._env = {**env, **variables.without_api_key()}
         self._practice = practice
         self._site = site
         self._job: Job | None = None
@@ -155,6 +156,9 @@ class Cluster:
         lease_file = lease.lease_file()
         if ends_with_kernel:
             env = {**env, "LEASE_FILE": str(lease_file)}
+        script = next(filter(os.path.isfile, command[1:]), None)
+        if script:
+            env = slurm.environment_for(Path(script).read_text(errors="replace"), env)
         answer = self._run(command, env)
         print(answer, end="")
 

@@ -25,11 +25,6 @@ def check_open(site: Cluster) -> None:
     site._check_open()
 
 
-def search_path(site: Cluster) -> str:
-    """The PATH that a job inherits."""
-    return site._env["PATH"]
-
-
 def environment(site: Cluster) -> Mapping[str, str]:
     """All the variables that a job inherits."""
     return site._env

@@ -116,9 +116,7 @@ class Job:
                     print(f"Warning: {self.start_up.ready.warning}")
                 return
             if waited_s > timeout_s:
-                raise ShardlabError(
-                    f"Job {self.id} is still {stage} after {timeout_s:.0f} s, so it was cancelled."
-                )
+                raise ShardlabError(f"Job {self.id} is still {stage} after {timeout_s:.0f} s.")
             time.sleep(min(poll_s, LOG_POLL_S))
             if time.monotonic() - asked >= max(poll_s, self._least_poll_s):
                 entry = self.queue_entry()

@@ -5,7 +5,6 @@ Slurm says which servers exist, and each job's log says where. Only the latest j
 
 import contextlib
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,11 +27,6 @@ def submit(launch: Launch, force: bool) -> Job:
     with contextlib.suppress(OSError, ShardlabError):  # the caller must still learn the number
         (state_folder() / _LAST_SERVER).write_text(json.dumps({"id": job.id, "log": str(job.log)}))
     return job
-
-
-def follow(job: Job, poll_s: float) -> None:
-    """Print each stage until the server is ready. An interruption leaves the job running."""
-    job.follow(math.inf, poll_s)
 
 
 def logs_of(job_id: str, env: Mapping[str, str]) -> tuple[Path, Path]:

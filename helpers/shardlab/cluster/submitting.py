@@ -141,7 +141,7 @@ def refusal_of_script(text: str, site: Site, env: Mapping[str, str]) -> str | No
     with tempfile.NamedTemporaryFile("w", suffix=".sbatch") as file:
         file.write(text)
         file.flush()
-        return refusal([file.name], site, env)
+        return refusal([file.name], site, slurm.environment_for(text, env))
 
 
 def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) -> Job:
@@ -149,7 +149,7 @@ def submit_script(text: str, site: Site, env: Mapping[str, str], log_name: str) 
     if site.practice and not practice.is_reached_by(env):
         env = detached.start().environment(env)
     with _script_file(text) as path:
-        answer = slurm.call(["sbatch", "--parsable", path], env)
+        answer = slurm.call(["sbatch", "--parsable", path], slurm.environment_for(text, env))
     job_id = slurm.job_number(answer)
     env = slurm.environment_of_job(answer, env)
     job = Job(job_id, Path(f"{log_name}-{job_id}.log").absolute(), env)

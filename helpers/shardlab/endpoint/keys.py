@@ -40,7 +40,7 @@ def variables_for(url: httpx.URL | None, is_nearby: bool) -> tuple[str, ...]:
     if url is not None and _is_openai(url):
         return OPENAIS, OWN
     if url is not None and _is_named_server(url):
-        # An outside provider must not get the key of the user's own server.
+        # If both keys are set, an outside provider gets OpenAI's, and a nearby server vLLM's.
         return (OWN, OPENAIS) if is_nearby else (OPENAIS, OWN)
     return (OWN,)
 

@@ -1,4 +1,4 @@
-"""The proxy that `shardlab share` runs on the server's node. `share_command` starts it."""
+"""The proxy that `shardlab share` runs on the server's node. cluster/reaching.py starts it."""
 
 import json
 import os

@@ -163,15 +163,6 @@ def _check_heads(call: Call, site: Cluster) -> None:
         raise NotYet(f"TP {call.tp} cannot work: {problem}. Which kind of split has no such rule?")
 
 
-def _check_request(attempt: jobs.Attempt, ranks: int) -> None:
-    allocation = resources.allocation_of(attempt)
-    if allocation is None:
-        return
-    resources.check_gpus(allocation, ranks)
-    resources.check_cores(allocation)
-    resources.check_memory(allocation)
-
-
 def judge_lab(answer: object, site: Cluster) -> str:
     script = jobs.script_in(answer)
     if site.kind == "local":
@@ -192,7 +183,7 @@ def judge_lab(answer: object, site: Cluster) -> str:
             _check_model(call, site)
         if (head.tp, head.pp) != (worker.tp, worker.pp):
             raise NotYet("The nodes got different TP or PP sizes. What may differ between them?")
-        _check_request(attempt, head.ranks)
+        resources.check(attempt, head.ranks)
         _check_heads(head, site)
         sentence = attempt.answer(head)
     return (

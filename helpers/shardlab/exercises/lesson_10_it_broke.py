@@ -68,10 +68,6 @@ def judge_lab(answer: object, site: Cluster) -> str:
                 f"The lab asks for {GPUS} GPUs at work, but vLLM's parallel sizes use {ranks}. "
                 "Which ways to use two GPUs does lesson 06 show?"
             )
-        allocation = resources.allocation_of(attempt)
-        if allocation:
-            resources.check_gpus(allocation, ranks)
-            resources.check_cores(allocation)
-            resources.check_memory(allocation)
+        resources.check(attempt, ranks)
         sentence = attempt.answer(with_api[0])
     return f"The repaired job answers: {sentence!r}"

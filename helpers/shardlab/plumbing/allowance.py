@@ -37,8 +37,11 @@ def limits(environ: Mapping[str, str], root: Path, membership: str) -> tuple[flo
     """The most cores and GiB, by Slurm's variables and the control groups under `root`."""
     job_cores = int(environ.get("SLURM_CPUS_ON_NODE") or 0)
     cores = job_cores or math.inf
-    for quota, period in _cgroup_values("cpu.max", "cpu", root, membership):
-        if quota != "max":
+    quotas = _cgroup_values("cpu.cfs_quota_us", "cpu", root, membership)
+    periods = _cgroup_values("cpu.cfs_period_us", "cpu", root, membership)
+    of_version_1 = [quota + period for quota, period in zip(quotas, periods, strict=False)]
+    for quota, period in (*_cgroup_values("cpu.max", "cpu", root, membership), *of_version_1):
+        if quota not in ("max", "-1"):
             cores = min(cores, math.ceil(int(quota) / int(period)))
 
     job_mib = int(environ.get("SLURM_MEM_PER_NODE") or 0)

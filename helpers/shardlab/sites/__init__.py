@@ -92,6 +92,8 @@ def _inherited_values(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any
     values = _values_in(path)
     if values.get("based_on"):
         base = _inherited_values(values["based_on"], (*within, path))
+        if values.get("image") and base.get("runtime") == "venv":
+            values.setdefault("runtime", "apptainer")
         return base | outdated_keys(base, values) | outdated_release(base, values) | values
     return {"name": path.stem} | values
 

@@ -68,3 +68,8 @@ def pod_variables(ready_timeout_s: int) -> dict[str, str]:
         "USER": "vllm",
         "HOME": "/tmp",
     }
+
+
+def without_api_key() -> dict[str, str]:
+    """A learner's VLLM_API_KEY is for the class's server. A lesson's server would demand it too."""
+    return {"VLLM_API_KEY": ""} if os.environ.get("VLLM_API_KEY") else {}

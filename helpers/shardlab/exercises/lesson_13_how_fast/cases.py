@@ -42,8 +42,10 @@ def recorded_runs() -> list[tuple[Case, float]]:
 
 
 def near_the_peaks(efficiency: dict[str, float]) -> list[Case]:
-    """We have no such runs. An estimate that ignores the GPU, the cache or the arithmetic of decode
-    is faster than one of these GPUs can be."""
+    """Loads without a recorded run, which are judged against the GPU's peak speeds.
+
+    An estimate that ignores the GPU, the cache or decode's arithmetic exceeds a peak in one.
+    """
     llama = memory.describe("Llama-3.1-8B")
     return [
         Case(llama, memory.gpu("L40S"), efficiency, 32, 200, 6000),

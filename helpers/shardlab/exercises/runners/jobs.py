@@ -227,7 +227,6 @@ def queued(
 ) -> Iterator[Attempt]:
     """Submit the script as it is, with $MODEL and $FLAGS set. The job never outlives the block."""
     given = {"MODEL": site.model, "FLAGS": " ".join(site.flags), **variables}
-    given["VLLM_API_KEY"] = ""  # a learner may have set it for the class's shared server
     for_labs.check_open(site)
     try:
         job = for_labs.submit_as_written(site, script, given)
@@ -245,7 +244,7 @@ def queued(
 
 def vllm_of(site: Cluster) -> str:
     """The program `vllm` that a job on this cluster finds."""
-    real_vllm = shutil.which("vllm", path=for_labs.search_path(site))
+    real_vllm = shutil.which("vllm", path=for_labs.environment(site)["PATH"])
     lacks_gpu_build = site.kind == "slurm" and "cuda" not in hardware.vllm_folders()
     if real_vllm is None or lacks_gpu_build:
         raise CannotCheck(
@@ -261,7 +260,7 @@ def submitted(
 ) -> Iterator[Attempt]:
     """Like `queued`, with a recorder first on the job's PATH. It runs `vllm`, or the real one."""
     with recorder(vllm or vllm_of(site)) as record:
-        on_path = record.first_on(for_labs.search_path(site))
+        on_path = record.first_on(for_labs.environment(site)["PATH"])
         with queued(script, site, record, {**(variables or {}), **on_path}) as attempt:
             yield attempt
 

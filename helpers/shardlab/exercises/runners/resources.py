@@ -24,7 +24,7 @@ class Allocation(NamedTuple):
     has_default_memory: bool
 
 
-def allocation_of(attempt: Attempt) -> Allocation | None:
+def _allocation_of(attempt: Attempt) -> Allocation | None:
     """None unless the job has run on the practice cluster."""
     if attempt.site.kind != "practice":
         return None
@@ -49,7 +49,7 @@ def _number(pattern: str, text: str) -> int:
     return int(found[1]) if found else 0
 
 
-def check_gpus(allocation: Allocation, ranks: int) -> None:
+def _check_gpus(allocation: Allocation, ranks: int) -> None:
     """Raise unless the job has one GPU for each of vLLM's ranks."""
     if not allocation.gpus:
         raise NotYet(NO_GPU)
@@ -66,7 +66,7 @@ def check_gpus(allocation: Allocation, ranks: int) -> None:
         )
 
 
-def check_cores(allocation: Allocation) -> None:
+def _check_cores(allocation: Allocation) -> None:
     if allocation.cores < LEAST_CORES_PER_GPU * allocation.gpus:
         raise NotYet(
             f"The job has {allocation.cores} cores for {allocation.gpus} GPUs, and vLLM needs "
@@ -74,7 +74,7 @@ def check_cores(allocation: Allocation) -> None:
         )
 
 
-def check_memory(allocation: Allocation) -> None:
+def _check_memory(allocation: Allocation) -> None:
     if allocation.has_default_memory:
         raise NotYet(
             "The job has only Slurm's default amount of main memory. On many clusters that is too "
@@ -87,3 +87,12 @@ def check_memory(allocation: Allocation) -> None:
             "cluster kills a job that uses more than it has. "
             f"Which #SBATCH line asks for {LEAST_MEMORY_MIB // 1024}G or more?"
         )
+
+
+def check(attempt: Attempt, ranks: int) -> None:
+    """Raise unless the job has the GPUs, cores and main memory for this many ranks."""
+    allocation = _allocation_of(attempt)
+    if allocation:
+        _check_gpus(allocation, ranks)
+        _check_cores(allocation)
+        _check_memory(allocation)
