@@ -376,16 +376,24 @@ def test_a_chat_with_a_tool_call_is_one_row(chats):
     call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
     chat = [
         {"role": "user", "content": "How is the weather?"},
-        {"role": "assistant", "tool_calls": [call]},
+        {"role": "assistant", "content": None, "tool_calls": [call], "annotations": None},
         {"role": "tool", "tool_call_id": "1", "content": "sunny"},
     ]
     Path("a.jsonl").write_text(chats * f"{json.dumps(chat)}\n")
     assert [messages for _, messages in batch.preview("a.jsonl")] == chats * [chat]
 
 
-def test_a_transcript_that_begins_with_a_time_is_text():
-    Path("a.csv").write_text("id,conversation\n1,[10:02] Anna: my login fails\n")
-    assert prompts("a.csv", column="conversation") == ["[10:02] Anna: my login fails"]
+@pytest.mark.parametrize("role", ["nurse", "assistant"])
+def test_a_table_with_a_column_named_role_is_no_chat(role):
+    rows = [{"role": role, "content": text, "reasoning": "x"} for text in ("Q1", "Q2")]
+    Path("a.json").write_text(json.dumps(rows))
+    assert prompts("a.json", column="content") == ["Q1", "Q2"]
+
+
+@pytest.mark.parametrize("column", ["conversation", "messages"])
+def test_a_transcript_that_begins_with_a_time_is_text(column):
+    Path("a.csv").write_text(f"id,{column}\n1,[10:02] Anna: my login fails\n")
+    assert prompts("a.csv", column=column) == ["[10:02] Anna: my login fails"]
 
 
 def test_a_column_beside_the_prompt_keeps_its_stored_number():

@@ -116,9 +116,16 @@ def test_hips_list_of_gpus_is_narrowed_with_cudas(monkeypatch, inherited, expect
 
 def test_only_the_variables_that_contradict_a_script_are_dropped():
     script = "#!/bin/bash\n#SBATCH --time=5 --gpus-per-node=1  # not --qos\n#SBATCH --mem 8G\n"
-    names = ("TIMELIMIT", "GPUS_PER_NODE", "MEM_PER_NODE", "ACCOUNT", "QOS")
+    names = ("TIMELIMIT", "GPUS_PER_NODE", "GRES", "MEM_PER_NODE", "MEM_PER_CPU", "ACCOUNT", "QOS")
     env = {f"SBATCH_{name}": "1" for name in names}
     assert set(slurm.environment_for(script, env)) == {"SBATCH_ACCOUNT", "SBATCH_QOS"}
+
+
+def test_script_names_the_variables_that_would_replace_its_lines(monkeypatch, capsys):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "other")
+    monkeypatch.setenv("SBATCH_WCKEY", "kept")
+    assert main(["script", "Qwen3-8B", "--site", "leonardo", "--account", "mine"]) == 0
+    assert "run: unset SBATCH_ACCOUNT\n" in capsys.readouterr().err
 
 
 @pytest.mark.slow

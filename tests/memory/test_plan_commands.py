@@ -216,6 +216,7 @@ def test_the_nodes_and_the_bill_are_those_of_the_command(replicas, nodes):
     plan = memory.plan("Qwen3-8B", site="meluxina", tp=1, replicas=replicas, **work)
     assert plan.nodes == nodes
     assert f"--nodes {nodes} " in plan.command
+    assert any("as many replicas" in note for note in plan.notes) == (replicas in (5, 10))
     billed = re.findall(r"the bill is for (\d+) GPUs", " ".join(plan.notes))
     assert billed == ([str(4 * nodes)] if 4 * nodes > replicas else [])
 

@@ -187,9 +187,13 @@ def test_slurms_forms_of_time():
     assert {form: time_limits.minutes(form) for form in forms} == pytest.approx(forms)
 
 
-def test_an_image_replaces_the_environment_of_the_base():
-    Path("base.toml").write_text('venv = "/opt/env"')
+@pytest.mark.parametrize(
+    ("site", "runtime"),
+    [("generic", "apptainer"), ("leonardo", "singularity"), ("perlmutter", "shifter")],
+)
+def test_an_image_replaces_the_environment_of_the_base(site, runtime):
+    Path("base.toml").write_text(f'based_on = "{site}"\nvenv = "/opt/env"')
     Path("own.toml").write_text('based_on = "base.toml"\nimage = "/opt/vllm.sif"')
-    assert sites.load("own.toml").runtime == "apptainer"
+    assert sites.load("own.toml").runtime == runtime
     Path("own.toml").write_text(Path("own.toml").read_text() + '\nruntime = "venv"')
     assert sites.load("own.toml").runtime == "venv"

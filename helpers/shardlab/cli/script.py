@@ -1,5 +1,6 @@
 """`shardlab script`."""
 
+import os
 import sys
 from typing import Annotated, Any
 
@@ -19,7 +20,7 @@ def run(
     ] = False,
     **options: Any,
 ) -> None:
-    from shardlab.cluster import scripts
+    from shardlab.cluster import scripts, slurm
     from shardlab.cluster.launch import prepare
     from shardlab.cluster.scripts.acceptance import ACCEPTANCE_NODES, acceptance_script
     from shardlab.cluster.scripts.fetch import fetch_script
@@ -37,4 +38,11 @@ def run(
     print(launch.doubts, end="", file=sys.stderr)
     if launch.certain_failure:
         print(f"Warning: {launch.certain_failure}", file=sys.stderr)
+    overriding = sorted(os.environ.keys() - slurm.environment_for(text, os.environ).keys())
+    if overriding:
+        print(
+            "Warning: sbatch prefers some of your variables to this script's #SBATCH lines. "
+            f"Before you submit it, run: unset {' '.join(overriding)}",
+            file=sys.stderr,
+        )
     print(text, end="")

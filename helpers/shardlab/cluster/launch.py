@@ -10,6 +10,7 @@ from shardlab import InputError, models, sites
 from shardlab.memory import from_site, workloads
 from shardlab.memory.choose import Layout, fill_nodes, for_rows
 from shardlab.memory.inputs.load import Load
+from shardlab.memory.layout.nodes import notes_on_nodes
 from shardlab.memory.report.notes import uncounted_notes
 from shardlab.memory.report.plan import plan_text, split_text
 from shardlab.memory.workloads import Workload
@@ -197,11 +198,7 @@ def _notes_on_layout(site: Site, workload: Workload, layout: Layout) -> Iterator
         yield f"Not planned, so this layout may not fit: {_without_gpu(site)}"
     if billing.cost(site, layout.nodes, layout.gpus_per_node).pays_for_idle_gpus:
         yield _note_on_idle_gpus(site, layout)
-    if layout.replicas > 1 and math.ceil(layout.gpus / site.gpus_per_node) < layout.nodes:
-        yield (
-            f"Every node must have as many replicas, so these take {layout.nodes}. "
-            "Another count may need fewer."
-        )
+    yield from notes_on_nodes(layout.replicas, layout.gpus, layout.nodes, site.gpus_per_node)
     if layout.replicas > 1 and workload.spreads_experts:
         yield (
             "vLLM spreads a model's experts over all its replicas. "

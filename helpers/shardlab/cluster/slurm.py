@@ -31,8 +31,14 @@ _PREFIXES_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_
 # A user's own filters, such as SQUEUE_PARTITION, would hide a job from our squeue and scancel.
 _PREFIXES_OF_FILTERS = ("SQUEUE_", "SCANCEL_")
 _SITES_EXPORT_RULE = "SBATCH_EXPORT"  # with NONE, a job would get none of the variables we give it
-# sbatch reads --NAME from the variable SBATCH_NAME, except for these options.
-_VARIABLE_NAMES = {"time": "timelimit", "mem": "mem-per-node", "array": "array-inx"}
+# sbatch reads --NAME from the variable SBATCH_NAME. The names in a group set the same thing.
+_SAME_REQUESTS = (
+    {"time", "timelimit"},
+    {"array", "array-inx"},
+    {"mem", "mem-per-node", "mem-per-cpu", "mem-per-gpu"},
+    {"gres", "gpus", "gpus-per-node", "gpus-per-task"},
+    {"requeue", "no-requeue"},
+)
 FORGOTTEN = ""  # the state of a job that ended so long ago that Slurm no longer lists it
 UNKNOWN = "UNKNOWN"  # the state of any job while the controller does not answer
 _FINAL_STATES = {
@@ -75,7 +81,8 @@ def clean_environment(environ: Mapping[str, str] = os.environ) -> dict[str, str]
 def environment_for(script: str, env: Mapping[str, str]) -> dict[str, str]:
     """`env` without the variables that sbatch would prefer to the script's #SBATCH lines."""
     requests = " ".join(re.findall(r"(?m)^#SBATCH( [^#\n]*)", script))
-    names = [_VARIABLE_NAMES.get(option, option) for option in re.findall(r" --([\w-]+)", requests)]
+    options = set(re.findall(r" --([\w-]+)", requests))
+    names = options.union(*(group for group in _SAME_REQUESTS if group & options))
     overriding = {f"SBATCH_{name.upper().replace('-', '_')}" for name in names}
     return {name: value for name, value in env.items() if name not in overriding}
 

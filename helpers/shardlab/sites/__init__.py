@@ -82,6 +82,12 @@ def _values_in(path: Path) -> dict[str, Any]:
     return values
 
 
+def _container_runtime(path: Path) -> str:
+    """The nearest one that a file or its bases name."""
+    named = [_values_in(file).get("runtime", "venv") for file in files_of(str(path.absolute()))]
+    return next((runtime for runtime in named if runtime != "venv"), "apptainer")
+
+
 def _inherited_values(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The values of a file, on top of those of the files that it is based on."""
     path = find(name, within)
@@ -93,7 +99,7 @@ def _inherited_values(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any
     if values.get("based_on"):
         base = _inherited_values(values["based_on"], (*within, path))
         if values.get("image") and base.get("runtime") == "venv":
-            values.setdefault("runtime", "apptainer")
+            values.setdefault("runtime", _container_runtime(path))
         return base | outdated_keys(base, values) | outdated_release(base, values) | values
     return {"name": path.stem} | values
 

@@ -23,8 +23,8 @@ _SHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!|CA
 _REPEAT_NUMBER = re.compile(r" \(\d+\)$")  # as in `text (2)`
 _ANYTHING_IN_BRACES = re.compile(r"\{(.+?)\}")
 _NAME_WITH_FORMAT = re.compile(r"\{([^{}:!]+)[:!][^{}\s]*\}")  # such as {price:.2f}
-_CONVERSATION_KEYS = ("conversation", "conversations")
-_LIST_OF_TURNS = re.compile(r"\[\s*[{\]]")  # a plain transcript may begin with [10:02]
+_CHAT_KEYS = ("messages", "conversation", "conversations")
+_LIST_OF_TURNS = re.compile(r"""\[\s*[{\[\]"']""")  # a plain transcript may begin with [10:02]
 _NEARLY_THE_SAME = 0.8  # for a column's name and a mistyped form of it
 _WITH_PANDAS = 'With pandas: to_json(orient="records").'
 _MISSING_VALUES = ("NA", "NULL", "nan", "NaN", "<NA>")  # of R, SQL and pandas
@@ -338,8 +338,6 @@ class Prompts:
 def _is_chat_as_text(column: str, value: Any, is_raw: bool) -> bool:
     if not isinstance(value, str):
         return False
-    if key(column) == "messages":
-        return value.startswith("[")
-    if key(column) in _CONVERSATION_KEYS:
+    if key(column) in _CHAT_KEYS:
         return bool(_LIST_OF_TURNS.match(value))
     return not is_raw and chats.looks_like_chat(value)

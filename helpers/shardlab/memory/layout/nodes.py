@@ -1,6 +1,7 @@
 """The nodes of a Slurm job. Every one of them has the same number of GPUs and replicas."""
 
 import math
+from collections.abc import Iterator
 
 from shardlab import InputError
 from shardlab.memory.fit import nodes_of_one_job
@@ -79,3 +80,12 @@ def nodes_and_gpus(
         )
     _check_divides(tp, gpus_per_node // per_node)
     return nodes, gpus_per_node
+
+
+def notes_on_nodes(replicas: int, gpus: int, nodes: int, node_gpus: int) -> Iterator[str]:
+    """Why a job has more nodes than its GPUs would fill."""
+    if replicas > 1 and math.ceil(gpus / node_gpus) < nodes:
+        yield (
+            f"Every node must have as many replicas, so these take {nodes}. "
+            "Another count may need fewer."
+        )

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from shardlab.memory.fit import Fit, deep_gemm, kernels
 from shardlab.memory.inputs.site import SiteValues
 from shardlab.memory.layout.needs import JobNeeds, clock, job_needs, needs_of
+from shardlab.memory.layout.nodes import notes_on_nodes
 from shardlab.memory.workloads import for_checkpoint
 from shardlab.plumbing.paths import COURSE, user_path
 from shardlab.vllm import commands
@@ -148,6 +149,7 @@ def _notes_at_site(fit: Fit, site: SiteValues, most_gpu_hours: float | None) -> 
     yield from needs.shortfalls(
         _job_minutes(site, needs), gpus * site.memory_gib_per_gpu, gpus * site.cpus_per_gpu
     )
+    yield from notes_on_nodes(fit.replicas, fit.gpus, fit.nodes, fit.workload.gpus_per_node)
     if site.lacks_account:
         yield "The site file names no account. If your cluster needs one, give --account."
     yield from site.notes

@@ -16,15 +16,8 @@ from shardlab.batch.request import Record
 
 _VALUE_START = re.compile(r"[^\s,]")
 _COMMENT_STARTS = ("#", "//", "```")
-_PLAIN_MESSAGE_KEYS = frozenset({"role", "content", "name"})
-_MESSAGE_KEYS = _PLAIN_MESSAGE_KEYS | {
-    "function_call",
-    "reasoning",
-    "reasoning_content",
-    "refusal",
-    "tool_call_id",
-    "tool_calls",
-}
+_MESSAGE_KEYS = {"role", "content", "name"}
+_ROLES_WITH_MORE_KEYS = ("assistant", "tool")  # such as tool_calls, reasoning and tool_call_id
 _LONGEST_TOKEN = 16  # an error this close to the end of what was read may be only that end
 _LISTS_AS_ROWS = "Each inner list is one row, with the columns column_1, column_2 and so on."
 
@@ -42,11 +35,15 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object_with_unique_keys, strict=F
 
 class _Reading(NamedTuple):
     notify: Notify
-    message_keys: frozenset[str]
+    roles_with_more_keys: tuple[str, ...]
 
     def is_bare_chat(self, value: Any) -> bool:
         """A list of objects with other keys too is a list of rows, with a column named role."""
-        return is_chat(value) and all(set(message) <= self.message_keys for message in value)
+        if not is_chat(value):
+            return False
+        others = [message for message in value if not set(message) <= _MESSAGE_KEYS]
+        are_replies = all(message["role"] in self.roles_with_more_keys for message in others)
+        return are_replies and len(others) < len(value)
 
 
 def _records_in(value: Any, reading: _Reading) -> Iterator[Record | None]:
@@ -196,7 +193,7 @@ def _line_records(text: Text, reading: _Reading) -> Iterator[Record | None]:
 
 
 def records(text: Text, notify: Notify, as_reader_2: bool) -> Iterator[Record | None]:
-    reading = _Reading(notify, _PLAIN_MESSAGE_KEYS if as_reader_2 else _MESSAGE_KEYS)
+    reading = _Reading(notify, () if as_reader_2 else _ROLES_WITH_MORE_KEYS)
     if _is_document(text):
         return _document_records(text, reading)
     return _line_records(text, reading)
