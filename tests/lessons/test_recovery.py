@@ -156,7 +156,8 @@ INTERRUPT = "import os, signal, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.
 def test_an_interrupt_is_one_line(kernel):
     name, text = kernel.run(INTERRUPT)[0]
     assert (name, text) == ("KeyboardInterrupt", slips.STOPPED)
-    name, text = kernel.run("import asyncio\nawait asyncio.sleep(60)", interrupt_after_s=2)[0]
+    # ipykernel cancels such a cell only at its event loop's next event, here the end of the sleep.
+    name, text = kernel.run("import asyncio\nawait asyncio.sleep(10)", interrupt_after_s=2)[0]
     assert (name, text) == ("CancelledError", slips.STOPPED)
     assert "Restart" not in kernel.run("1 / 0")[0][1]
 
