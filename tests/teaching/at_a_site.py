@@ -70,7 +70,12 @@ def work_through_lesson_07(user, wrong_tries):
     tries = [*[check] * wrong_tries, f"%%writefile my_job.sbatch\n{script}", check]
     cells[lab + 1 :] = map(nbformat.v4.new_code_cell, tries)
     path.write_text(nbformat.writes(notebook))
-    run(user, sys.executable, "-m", "shardlab.teaching.execute", path)
+    try:
+        run(user, sys.executable, "-m", "shardlab.teaching.execute", path)
+    except AssertionError:  # the notebook goes with the namespaces, so show its error now
+        outputs = lesson_proofs.outputs_of(path)
+        errors = ["\n".join(output.traceback) for output in outputs if "traceback" in output]
+        pytest.fail("\n".join([lesson_proofs.printed(path), *errors]), pytrace=False)
     return lesson_proofs.printed(path)
 
 
