@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from shardlab import cluster, sites
+from shardlab import ShardlabError, cluster, sites
 from shardlab.cli import main
 from shardlab.cluster import queue, slurm, submitting
 from shardlab.cluster.practice import Practice
@@ -140,3 +140,27 @@ def test_slurm_gets_the_request_whose_cost_was_shown(practice_env, tmp_path, mon
         shown = slurm.squeue(["--format=%j %l", f"--jobs={job.id}"], env)
         job.cancel()
         assert shown == ["ours 5:00"]
+
+
+TIMED_OUT = "echo 'scancel: error: Socket timed out on send/recv operation' >&2; exit 140"
+
+
+@pytest.mark.parametrize(
+    "scancel",
+    [
+        f"[[ -e tried ]] || {{ touch tried; {TIMED_OUT}; }}; touch cancelled",
+        f"touch cancelled; {TIMED_OUT}",
+    ],
+)
+def test_a_job_is_cancelled_although_scancel_times_out(two_clusters, monkeypatch, scancel):
+    monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
+    Path("scancel").write_text(f"#!/bin/bash\n{scancel}\n")
+    cluster.find().cancel()
+    assert Path("cancelled").exists()
+
+
+def test_a_controller_that_never_answers_scancel_is_an_error(two_clusters, monkeypatch):
+    monkeypatch.setenv("SLURM_CLUSTERS", "gpu")
+    Path("scancel").write_text(f"#!/bin/bash\n{TIMED_OUT}\n")
+    with pytest.raises(ShardlabError, match="Socket timed out"):
+        cluster.find().cancel()

@@ -175,7 +175,7 @@ class Job:
             return
         entry = self.queue_entry()
         if not entry.ended:
-            slurm.call(["scancel", self.id], self.env)
+            slurm.cancel(self.id, self.env)
             entry = self._await_end(timeout_s)
         self._close(entry)
 

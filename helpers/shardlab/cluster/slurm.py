@@ -39,6 +39,7 @@ _SAME_REQUESTS = (
     {"gres", "gpus", "gpus-per-node", "gpus-per-task"},
     {"requeue", "no-requeue"},
 )
+_CANCEL_TRIES = 4
 FORGOTTEN = ""  # the state of a job that ended so long ago that Slurm no longer lists it
 UNKNOWN = "UNKNOWN"  # the state of any job while the controller does not answer
 _FINAL_STATES = {
@@ -188,6 +189,20 @@ def queue_entry(job_id: str, env: Mapping[str, str]) -> QueueEntry:
         return unfinished[0]
     failed = [task for task in tasks if task.state != "COMPLETED"]
     return failed[0] if failed else tasks[0]
+
+
+def cancel(job_id: str, env: Mapping[str, str]) -> None:
+    """Run scancel. A busy controller may not answer in time, whether or not it has obeyed."""
+    for tries_left in reversed(range(_CANCEL_TRIES)):
+        try:
+            call(["scancel", job_id], env)
+            return
+        except ShardlabError as error:
+            entry = queue_entry(job_id, env)
+            if entry.ended or entry.state == "COMPLETING":
+                return
+            if not tries_left or "Socket timed out" not in str(error):
+                raise
 
 
 def step_on(job_id: str, node: str) -> list[str]:
