@@ -33,14 +33,20 @@ def _cgroup_values(
                 yield path.read_text().split()
 
 
+def _cpu_quotas(root: Path, membership: str) -> Iterator[list[str]]:
+    """Each quota with its period. Version 2 has both in one file, and version 1 in two files."""
+    yield from _cgroup_values("cpu.max", "cpu", root, membership)
+    quotas = _cgroup_values("cpu.cfs_quota_us", "cpu", root, membership)
+    periods = _cgroup_values("cpu.cfs_period_us", "cpu", root, membership)
+    for (quota,), (period,) in zip(quotas, periods, strict=False):
+        yield [quota, period]
+
+
 def limits(environ: Mapping[str, str], root: Path, membership: str) -> tuple[float, float]:
     """The most cores and GiB, by Slurm's variables and the control groups under `root`."""
     job_cores = int(environ.get("SLURM_CPUS_ON_NODE") or 0)
     cores = job_cores or math.inf
-    quotas = _cgroup_values("cpu.cfs_quota_us", "cpu", root, membership)
-    periods = _cgroup_values("cpu.cfs_period_us", "cpu", root, membership)
-    of_version_1 = [quota + period for quota, period in zip(quotas, periods, strict=False)]
-    for quota, period in (*_cgroup_values("cpu.max", "cpu", root, membership), *of_version_1):
+    for quota, period in _cpu_quotas(root, membership):
         if quota not in ("max", "-1"):
             cores = min(cores, math.ceil(int(quota) / int(period)))
 

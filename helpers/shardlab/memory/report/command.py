@@ -28,13 +28,14 @@ def engine_options(fit: Fit) -> EngineOptions:
     # Where the cache cannot grow, vLLM lowers its own default, but refuses a given 1.
     is_left_to_vllm = asked.gpu_memory_utilization is None and workload.share == 1
     # Unless it is told otherwise, vLLM loads a float32 checkpoint in 16 bits.
-    keeps_dtype = workload.engine != "vllm" or weights.dtype != "float32"
+    would_be_halved = workload.engine == "vllm" and weights.dtype == "float32"
+    names_dtype = would_be_halved or weights.dtype != workload.shape.dtype
     return replace(
         for_checkpoint(asked, workload.shape, workload.version),
         kv_cache_dtype=cache_dtype,
         max_model_len=workload.context,
         gpu_memory_utilization=None if is_left_to_vllm else workload.share,
-        dtype=None if keeps_dtype and weights.dtype == workload.shape.dtype else weights.dtype,
+        dtype=weights.dtype if names_dtype else None,
         quantization=weights.quantized_at_load,
         attention_backend=kernels.attention_backend(workload),
         max_num_seqs=fit.max_num_seqs,
